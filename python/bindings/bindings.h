@@ -1,0 +1,19 @@
+// The parts of selfgate._core.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <selfgate/selfgate.hpp>
+
+namespace selfgate::python {
+
+namespace nb = nanobind;
+
+// A name or an Activation, with parameters as keywords.
+Activation ToActivation(nb::handle name, const nb::kwargs& parameters);
+
+void BindActivation(nb::module_& module);
+void BindArrayFunctions(nb::module_& module);
+void BindTensorFunctions(nb::module_& module);
+
+}  // namespace selfgate::python

@@ -1,0 +1,5 @@
+"""Fast, accurate activation functions on NumPy and DLPack arrays."""
+
+# The compiled module defines one function for each activation in its own list.
+from selfgate._core import *  # noqa: F403
+from selfgate._core import __version__ as __version__

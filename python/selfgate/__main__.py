@@ -1,0 +1,3 @@
+from selfgate.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`selfgate bench`: the kernels beside their peers."""

@@ -1,0 +1,47 @@
+"""Tables and progress. Names from users' files are shown as text, never as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+T = TypeVar("T")
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+def _printable(value: object) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def say(text: str) -> None:
+    _console().print(_printable(text), soft_wrap=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    _console().print(table)
+
+
+def progress(items: Iterable[T], description: str) -> Iterable[T]:
+    console = Console(stderr=True)
+    return track(
+        items,
+        description,
+        console=console,
+        transient=True,
+        auto_refresh=False,  # A refreshing thread would disturb timings.
+        disable=not console.is_terminal,
+    )

@@ -1,0 +1,74 @@
+// The loops of one instruction set, as tables of plain functions over contiguous memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "math/activations.h"
+#include "math/forms.h"
+
+namespace selfgate::cpu {
+
+// No instruction set has a longer step.
+inline constexpr size_t kMaxStep = 32;
+
+// Operands are the form's inputs, then its outputs. `count` is a multiple of the step. With
+// `stream`, the outputs bypass the cache and are aligned to 64 bytes.
+using ElementKernel = void (*)(const double* parameters, void* const* operands, size_t count,
+                               bool stream);
+
+// Loops for one storage format.
+struct FormatKernels {
+  size_t step;
+  ElementKernel element[math::Activations::kCount][math::kFormCount];
+  // Between a 16-bit format and f32, for any count.
+  void (*widen)(const void* from, float* to, size_t count);
+  void (*narrow)(const float* from, void* to, size_t count);
+};
+
+// z = (x - centre) scale + shift. Each points to one number for a whole run, or to one per element.
+template <class T>
+struct Line {
+  const T* centre;
+  const T* scale;
+  const T* shift;
+};
+
+// Loops for the per-channel forms, in the type that is computed in, for any count. Each comes as
+// [0] with one coefficient and one sum for the run, and as [1] with one of each per element.
+template <class T>
+struct ChannelKernels {
+  // out = line(x), plus `addend` unless that is null.
+  void (*affine[2])(Line<T> line, const T* x, const T* addend, T* out, size_t count);
+  // first += Σ (x - centre), second += Σ (x - centre)².
+  void (*moments[2])(Line<T> line, const T* x, T* first, T* second, size_t count);
+  // first += Σ dz, second += Σ dz (x - centre), dx = dz scale.
+  void (*project[2])(Line<T> line, const T* x, const T* dz, T* dx, T* first, T* second,
+                     size_t count);
+  // out = line.scale
+  void (*spread[2])(Line<T> line, T* out, size_t count);
+  ElementKernel beta_forward;
+  ElementKernel beta_backward;
+};
+
+struct Kernels {
+  const char* name;
+  const FormatKernels* format[4];  // By selfgate_dtype.
+  const ChannelKernels<float>* single;
+  const ChannelKernels<double>* twice;
+  void (*look_up)(const uint8_t* table, const uint8_t* in, uint8_t* out, size_t count);
+  void (*finish_streaming)();
+};
+
+// The instruction sets that this CPU has, best first.
+const std::vector<const Kernels*>& SupportedKernels();
+
+// The best of them, unless another was selected.
+const Kernels& ActiveKernels();
+
+// Returns false if the CPU lacks it.
+bool SelectKernels(std::string_view name);
+
+}  // namespace selfgate::cpu

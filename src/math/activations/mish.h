@@ -1,0 +1,37 @@
+#pragma once
+
+#include "math/exponential.h"
+
+namespace selfgate::math {
+
+// With e^x = t / b, tanh(softplus(x)) = w / (w + 2b²), where w = t (t + 2b). It needs no logarithm.
+template <class T>
+struct Mish : Smooth<Base::kTwo, 59> {  // b² has to stay finite.
+  static constexpr Description kDescription{"mish", "x * tanh(softplus(x))"};
+  using Smooth::Smooth;
+
+  template <class M, class V>
+  SELFGATE_INLINE V Exponent(M, V x) const {
+    return x * kLog2E;
+  }
+
+  template <class E, class V>
+  SELFGATE_INLINE V Value(const E& e, V x) const {
+    const V twice_b = e.Bottom() + e.Bottom();
+    const V w = e.Top() * (e.Top() + twice_b);
+    return e.Attenuate(x * (w / MulAdd(twice_b, e.Bottom(), w)));
+  }
+
+  // (w + 4x t (t + b) b² / total) / total, where total = w + 2b².
+  template <class E, class V>
+  SELFGATE_INLINE V Derivative(const E& e, V x) const {
+    const V twice_b = e.Bottom() + e.Bottom();
+    const V w = e.Top() * (e.Top() + twice_b);
+    const V inverse = 1 / MulAdd(twice_b, e.Bottom(), w);
+    const V weight = x * MulAdd(e.Top(), e.Top(), w);  // 2x t (t + b)
+    const V slope = MulAdd(weight, twice_b * e.Bottom() * inverse, w) * inverse;
+    return e.Saturate(e.Attenuate(slope), 1);
+  }
+};
+
+}  // namespace selfgate::math
