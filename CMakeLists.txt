@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.25)
 file(STRINGS include/selfgate/selfgate.h version_line REGEX "define SELFGATE_VERSION")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(selfgate VERSION ${version} LANGUAGES C CXX)
@@ -33,9 +33,16 @@ target_link_libraries(selfgate_api PRIVATE selfgate_options)
 list(APPEND selfgate_objects $<TARGET_OBJECTS:selfgate_api>)
 set(selfgate_libraries Threads::Threads)
 
+# The tests put a simulated CUDA back end on these.
+set(selfgate_cpu_objects ${selfgate_objects})
+file(GLOB selfgate_cuda_kernels CONFIGURE_DEPENDS src/cuda/*.cu)
 if(SELFGATE_CUDA)
   include(cmake/Cuda.cmake)
+else()
+  add_library(selfgate_cuda OBJECT src/cuda/absent.cc)
 endif()
+target_link_libraries(selfgate_cuda PRIVATE selfgate_options)
+list(APPEND selfgate_objects $<TARGET_OBJECTS:selfgate_cuda>)
 
 if(SELFGATE_SHARED)
   add_library(selfgate SHARED ${selfgate_objects})

@@ -44,13 +44,19 @@ void SmallCalls() {
 
 void AwkwardValues() {
   constexpr size_t kCount = 1'000'000;
-  std::printf("\n| Time of 10⁶ copies, relative to ordinary input (forward, backward) | 100 | -100 | -14.5 | 1e-40 |\n"
-              "| --- | --- | --- | --- | --- |\n");
+  std::printf(
+      "\n| Time of 10⁶ copies, relative to ordinary input (forward, backward) | 100 | -100 | -14.5 "
+      "| 1e-40 |\n"
+      "| --- | --- | --- | --- | --- |\n");
   const std::vector<float> ordinary = Normal(kCount);
   std::vector<float> y(kCount);
   for (const sg::Activation& f : {sg::silu, sg::gelu, sg::gelu_tanh, sg::mish, sg::hardswish}) {
-    const auto forward = [&](const std::vector<float>& x) { return Time(kCount, [&] { sg::forward(f, x, y); }); };
-    const auto backward = [&](const std::vector<float>& x) { return Time(kCount, [&] { sg::backward(f, x, ordinary, y); }); };
+    const auto forward = [&](const std::vector<float>& x) {
+      return Time(kCount, [&] { sg::forward(f, x, y); });
+    };
+    const auto backward = [&](const std::vector<float>& x) {
+      return Time(kCount, [&] { sg::backward(f, x, ordinary, y); });
+    };
     const double usual[] = {forward(ordinary), backward(ordinary)};
     std::printf("| `%s` |", selfgate_name(f.kind));
     for (const float value : {100.0F, -100.0F, -14.5F, 1e-40F}) {
@@ -66,8 +72,10 @@ void PastTheCache() {
   const std::vector<float> x = Normal(kCount), up = x;
   std::vector<float> y(kCount);
   const double copy = Time(kCount, [&] { std::memcpy(y.data(), x.data(), kCount * 4); });
-  std::printf("\n| f32, 64M elements | Bytes per second, relative to `memcpy` (%.1f GB/s) |\n| --- | --- |\n",
-              kCount * 8 / copy);
+  std::printf(
+      "\n| f32, 64M elements | Bytes per second, relative to `memcpy` (%.1f GB/s) |\n| --- | --- "
+      "|\n",
+      kCount * 8 / copy);
   const auto row = [&](const char* name, int arrays, auto call) {
     std::printf("| %s | %.0f%% |\n", name, 50 * arrays * copy / Time(kCount, call));
   };

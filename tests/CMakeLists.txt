@@ -1,8 +1,8 @@
-# A cross build has no GoogleTest library for its target, so it compiles the sources.
-if(CMAKE_CROSSCOMPILING)
+set(SELFGATE_GTEST_SOURCE "" CACHE PATH "GoogleTest's sources, where no library of it is installed")
+if(SELFGATE_GTEST_SOURCE)
   set(BUILD_GMOCK OFF)
   set(INSTALL_GTEST OFF)
-  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  add_subdirectory(${SELFGATE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
 else()
   find_package(GTest REQUIRED)
 endif()
@@ -25,3 +25,25 @@ add_test(NAME large COMMAND selfgate_tests --gtest_filter=Large.*)
 
 add_executable(selfgate_sweep cpp/sweep.cc)
 target_link_libraries(selfgate_sweep PRIVATE selfgate selfgate_options Threads::Threads)
+# The rule is tightest where the curves have their minima and inflections.
+add_test(NAME dense COMMAND selfgate_sweep -2.5 -0.5)
+
+# Compiled here only so that the linter sees them. test_install.py builds them as a user would.
+add_library(selfgate_examples OBJECT ../examples/installed/swiglu.cc ../examples/installed/silu.c)
+target_link_libraries(selfgate_examples PRIVATE selfgate)
+
+# The CUDA kernels as plain C++, over a simulated grid.
+add_executable(selfgate_simulated_tests cpp/device_host.cc cpp/simulated/runtime.cc
+  cpp/simulated/indexing_test.cc ${selfgate_cuda_kernels} ${selfgate_cpu_objects})
+set_source_files_properties(${selfgate_cuda_kernels} PROPERTIES LANGUAGE CXX)
+target_include_directories(selfgate_simulated_tests BEFORE PRIVATE cpp/simulated)
+target_compile_definitions(selfgate_simulated_tests PRIVATE SELFGATE_TEST_DEVICE=SELFGATE_CUDA)
+target_compile_options(selfgate_simulated_tests PRIVATE -Og)
+target_link_libraries(selfgate_simulated_tests PRIVATE selfgate_device_tests Threads::Threads)
+add_test(NAME simulated_cuda COMMAND selfgate_simulated_tests
+  --gtest_filter=-Large.*:*.LargeOutputs*)
+
+if(SELFGATE_CUDA)
+  add_executable(selfgate_gpu_tests cpp/device_cuda.cc)
+  target_link_libraries(selfgate_gpu_tests PRIVATE selfgate_device_tests selfgate CUDA::cudart_static)
+endif()

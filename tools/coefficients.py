@@ -104,7 +104,13 @@ def main() -> None:
 namespace selfgate::math {""")
     for name, what, f, end, degrees in (
         ("CothSeries", "r coth(r/2) of x = r², |r| <= ln(2)/2", coth, 0.3467**2, (1, 2, 5)),
-        ("BinaryCothSeries", "r coth(r ln(2)/2) of x = r², |r| <= 1/2", binary_coth, 0.25, (1, 2, 5)),
+        (
+            "BinaryCothSeries",
+            "r coth(r ln(2)/2) of x = r², |r| <= 1/2",
+            binary_coth,
+            0.25,
+            (1, 2, 5),
+        ),
         ("AtanhSeries", "2 atanh(s)/s of x = s², |s| <= 1/3", atanh, 1 / 9, (3, 4, 10)),
     ):
         fits = [minimax(f, mp.mpf(end), (degree, 0), no_slack) for degree in degrees]
@@ -114,6 +120,11 @@ namespace selfgate::math {""")
         minimax(mills, mp.mpf(13.4), (3, 4), gelu_slack),
         minimax(mills, mp.mpf(38), (9, 10), gelu_slack),
     ]
+    # A common factor changes only the roundings. These gave the least error around GELU's minimum,
+    # with and without FMA, over every f32 there and four million f64.
+    for fit, factor in ((fits[1], 607 / 1024), (fits[2], 17 / 32)):
+        fit.numerator = [c * factor for c in fit.numerator]
+        fit.denominator = [c * factor for c in fit.denominator]
     what = f"Φ(-x) exp(x²/2), until GELU underflows. Errors at x = 0.75: {errors_of(fits)}."
     emit("MillsNumerator", f"Numerator of {what}", [fit.numerator for fit in fits])
     emit("MillsDenominator", "Its denominator.", [fit.denominator for fit in fits])

@@ -119,62 +119,76 @@ SELFGATE_API const char* selfgate_name(int32_t kind);
 
 /* y = f(x). In every form, an output may be the very same array as an input. */
 SELFGATE_API selfgate_status selfgate_forward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* y, const selfgate_context* context);
+                                              const selfgate_view* y,
+                                              const selfgate_context* context);
 
 /* dx = f'(x) dy */
 SELFGATE_API selfgate_status selfgate_backward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* dy, const selfgate_view* dx, const selfgate_context* context);
+                                               const selfgate_view* dy, const selfgate_view* dx,
+                                               const selfgate_context* context);
 
 /* y = f(gate) up */
 SELFGATE_API selfgate_status selfgate_gated(const selfgate_activation* f, const selfgate_view* gate,
-    const selfgate_view* up, const selfgate_view* y, const selfgate_context* context);
+                                            const selfgate_view* up, const selfgate_view* y,
+                                            const selfgate_context* context);
 
 /* dgate = f'(gate) up dy, dup = f(gate) dy */
-SELFGATE_API selfgate_status selfgate_gated_backward(const selfgate_activation* f,
-    const selfgate_view* gate, const selfgate_view* up, const selfgate_view* dy,
-    const selfgate_view* dgate, const selfgate_view* dup, const selfgate_context* context);
+SELFGATE_API selfgate_status selfgate_gated_backward(
+    const selfgate_activation* f, const selfgate_view* gate, const selfgate_view* up,
+    const selfgate_view* dy, const selfgate_view* dgate, const selfgate_view* dup,
+    const selfgate_context* context);
 
 /* Describes the two halves of `packed` along `axis`, without a copy, for the gated forms. They
  * point into `storage`, which has room for 2 * packed->rank numbers. */
 SELFGATE_API selfgate_status selfgate_halves(const selfgate_view* packed, int32_t axis,
-    int64_t* storage, selfgate_view* first, selfgate_view* second);
+                                             int64_t* storage, selfgate_view* first,
+                                             selfgate_view* second);
 
 /* y = f(scale x + shift). `scale` and `shift` hold one float, or one per index along `axis`. */
 SELFGATE_API selfgate_status selfgate_affine_forward(const selfgate_activation* f,
-    const selfgate_view* x, const selfgate_view* scale, const selfgate_view* shift, int32_t axis,
-    const selfgate_view* y, const selfgate_context* context);
+                                                     const selfgate_view* x,
+                                                     const selfgate_view* scale,
+                                                     const selfgate_view* shift, int32_t axis,
+                                                     const selfgate_view* y,
+                                                     const selfgate_context* context);
 
 /* The gradients of that. `dscale` and `dshift` may be null. */
-SELFGATE_API selfgate_status selfgate_affine_backward(const selfgate_activation* f,
-    const selfgate_view* x, const selfgate_view* scale, const selfgate_view* shift, int32_t axis,
-    const selfgate_view* dy, const selfgate_view* dx, const selfgate_view* dscale,
-    const selfgate_view* dshift, const selfgate_context* context);
+SELFGATE_API selfgate_status selfgate_affine_backward(
+    const selfgate_activation* f, const selfgate_view* x, const selfgate_view* scale,
+    const selfgate_view* shift, int32_t axis, const selfgate_view* dy, const selfgate_view* dx,
+    const selfgate_view* dscale, const selfgate_view* dshift, const selfgate_context* context);
 
 /* y = x sigmoid(beta x). `beta` holds one float, or one per index along `axis`. */
 SELFGATE_API selfgate_status selfgate_swish_forward(const selfgate_view* x,
-    const selfgate_view* beta, int32_t axis, const selfgate_view* y,
-    const selfgate_context* context);
+                                                    const selfgate_view* beta, int32_t axis,
+                                                    const selfgate_view* y,
+                                                    const selfgate_context* context);
 
 /* The gradients of that. `dbeta` may be null. */
-SELFGATE_API selfgate_status selfgate_swish_backward(const selfgate_view* x,
-    const selfgate_view* beta, int32_t axis, const selfgate_view* dy, const selfgate_view* dx,
-    const selfgate_view* dbeta, const selfgate_context* context);
+SELFGATE_API selfgate_status selfgate_swish_backward(
+    const selfgate_view* x, const selfgate_view* beta, int32_t axis, const selfgate_view* dy,
+    const selfgate_view* dx, const selfgate_view* dbeta, const selfgate_context* context);
 
 /* y = f((x - mean) / sqrt(variance + epsilon) weight + bias), on the CPU. */
 SELFGATE_API selfgate_status selfgate_batch_norm_forward(const selfgate_activation* f,
-    const selfgate_view* x, const selfgate_batch_norm* norm, const selfgate_view* y,
-    const selfgate_context* context);
+                                                         const selfgate_view* x,
+                                                         const selfgate_batch_norm* norm,
+                                                         const selfgate_view* y,
+                                                         const selfgate_context* context);
 
 /* The gradients of that. `dweight` and `dbias` may be null. `dx` must not be `x`. */
-SELFGATE_API selfgate_status selfgate_batch_norm_backward(const selfgate_activation* f,
-    const selfgate_view* x, const selfgate_batch_norm* norm, const selfgate_view* dy,
-    const selfgate_view* dx, const selfgate_view* dweight, const selfgate_view* dbias,
-    const selfgate_context* context);
+SELFGATE_API selfgate_status selfgate_batch_norm_backward(
+    const selfgate_activation* f, const selfgate_view* x, const selfgate_batch_norm* norm,
+    const selfgate_view* dy, const selfgate_view* dx, const selfgate_view* dweight,
+    const selfgate_view* dbias, const selfgate_context* context);
 
 /* f on int8 or uint8, by table. `axis` matters only to parameters with a value per channel. */
 SELFGATE_API selfgate_status selfgate_quantized_forward(const selfgate_activation* f,
-    const selfgate_view* q, const selfgate_quantization* in, const selfgate_quantization* out,
-    int32_t axis, const selfgate_view* y, const selfgate_context* context);
+                                                        const selfgate_view* q,
+                                                        const selfgate_quantization* in,
+                                                        const selfgate_quantization* out,
+                                                        int32_t axis, const selfgate_view* y,
+                                                        const selfgate_context* context);
 
 /* The most threads that a call without a parallel_for uses. It starts as the environment's
  * SELFGATE_NUM_THREADS, or else the number of CPUs that the process may run on. */

@@ -158,7 +158,8 @@ inline Activation parse(const std::string& name) {
   return f;
 }
 
-inline void forward(const Activation& f, const View& x, const View& y, const Context& context = {}) {
+inline void forward(const Activation& f, const View& x, const View& y,
+                    const Context& context = {}) {
   check(selfgate_forward(&f, &x, &y, &context));
 }
 
@@ -193,7 +194,8 @@ inline void affine_forward(const Activation& f, const View& x, const View& scale
 inline void affine_backward(const Activation& f, const View& x, const View& scale,
                             const View& shift, int axis, const View& dy, const View& dx,
                             const View& dscale, const View& dshift, const Context& context = {}) {
-  check(selfgate_affine_backward(&f, &x, &scale, &shift, axis, &dy, &dx, &dscale, &dshift, &context));
+  check(
+      selfgate_affine_backward(&f, &x, &scale, &shift, axis, &dy, &dx, &dscale, &dshift, &context));
 }
 
 inline void swish_forward(const View& x, const View& beta, int axis, const View& y,

@@ -28,7 +28,8 @@ nb::tuple StateOf(const Activation& f) {
 
 Activation ToActivation(nb::handle name, const nb::kwargs& parameters) {
   if (!nb::isinstance<nb::str>(name) && !nb::isinstance<Activation>(name)) {
-    Fail(SELFGATE_BAD_DTYPE, "the activation is a ", nb::inst_name(name).c_str(), "; expected its name");
+    Fail(SELFGATE_BAD_DTYPE, "the activation is a ", nb::inst_name(name).c_str(),
+         "; expected its name");
   }
   Activation f = nb::isinstance<nb::str>(name) ? Parse(nb::cast<std::string_view>(name))
                                                : nb::cast<Activation>(name);
@@ -36,7 +37,8 @@ Activation ToActivation(nb::handle name, const nb::kwargs& parameters) {
     const auto parameter = nb::cast<std::string_view>(key);
     double number = 0;
     if (!nb::try_cast(value, number)) {
-      Fail(SELFGATE_BAD_DTYPE, parameter, " is a ", nb::inst_name(value).c_str(), "; expected a number");
+      Fail(SELFGATE_BAD_DTYPE, parameter, " is a ", nb::inst_name(value).c_str(),
+           "; expected a number");
     }
     SetParameter(f, parameter, number);
   }
@@ -45,29 +47,40 @@ Activation ToActivation(nb::handle name, const nb::kwargs& parameters) {
 
 void BindActivation(nb::module_& module) {
   nb::class_<Activation>(module, "Activation", "An activation with its parameters.")
-      .def("__init__", [](Activation* self, nb::handle name, const nb::kwargs& parameters) {
+      .def(
+          "__init__",
+          [](Activation* self, nb::handle name, const nb::kwargs& parameters) {
             *self = ToActivation(name, parameters);
             CheckActivation(self, {nullptr, SELFGATE_F64, 0, nullptr, nullptr, SELFGATE_CPU, 0, 0});
-          }, nb::arg("name"), nb::arg("parameters"),
+          },
+          nb::arg("name"), nb::arg("parameters"),
           nb::sig("def __init__(self, name: str | Activation, **parameters: float) -> None"))
       .def_prop_ro("name", [](const Activation& f) { return DescriptionOf(f).name; })
       .def_prop_ro("formula", [](const Activation& f) { return DescriptionOf(f).formula; })
       .def_prop_ro("parameters", ParametersOf)
       .def("__repr__", Spell)
-      .def("__eq__", [](const Activation& f, nb::handle other) {
-            return nb::isinstance<Activation>(other) && StateOf(f).equal(StateOf(nb::cast<Activation>(other)));
-          }, nb::arg("other").none())
+      .def(
+          "__eq__",
+          [](const Activation& f, nb::handle other) {
+            return nb::isinstance<Activation>(other) &&
+                   StateOf(f).equal(StateOf(nb::cast<Activation>(other)));
+          },
+          nb::arg("other").none())
       .def("__hash__", [](const Activation& f) { return nb::hash(StateOf(f)); })
       .def("__getstate__", StateOf)
       .def("__setstate__", [](Activation* self, const nb::tuple& state) {
         *self = {Parse(nb::cast<std::string_view>(state[0])).kind,
                  {nb::cast<double>(state[1]), nb::cast<double>(state[2])}};
       });
-  module.def("activations", [] {
+  module.def(
+      "activations",
+      [] {
         std::vector<std::string> names;
-        for (const auto& description : math::Activations::kDescriptions) names.emplace_back(description.name);
+        for (const auto& description : math::Activations::kDescriptions)
+          names.emplace_back(description.name);
         return names;
-      }, "The name of every activation.");
+      },
+      "The name of every activation.");
 }
 
 }  // namespace selfgate::python

@@ -45,7 +45,8 @@ int DtypeOf(PyArrayObject* array, const char* name) {
       if (PyArray_DESCR(array)->typeobj->tp_name == std::string_view("ml_dtypes.bfloat16")) {
         return SELFGATE_BF16;
       }
-      FailDtype(name, nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str());
+      FailDtype(name,
+                nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str());
   }
 }
 
@@ -61,7 +62,8 @@ int DtypeOf(nb::dlpack::dtype dtype, const char* name) {
   if (is(Code::Int, 8)) return SELFGATE_I8;
   if (is(Code::UInt, 8)) return SELFGATE_U8;
   constexpr const char* kCodes[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  FailDtype(name, Concat(dtype.code < std::size(kCodes) ? kCodes[dtype.code] : "float", +dtype.bits));
+  FailDtype(name,
+            Concat(dtype.code < std::size(kCodes) ? kCodes[dtype.code] : "float", +dtype.bits));
 }
 
 // The stream that the array's library is working on. Null is CUDA's default stream.
@@ -84,7 +86,8 @@ void Array::Describe(const dlpack::Tensor& tensor, const char* name) {
   const int type = tensor.device.device_type;
   const bool on_gpu = type == dlpack::kCuda || type == dlpack::kCudaManaged;
   if (!on_gpu && type != dlpack::kCpu && type != dlpack::kCudaHost) {
-    Fail(SELFGATE_BAD_DEVICE, name, " is on DLPack device type ", type, "; expected the CPU or CUDA");
+    Fail(SELFGATE_BAD_DEVICE, name, " is on DLPack device type ", type,
+         "; expected the CPU or CUDA");
   }
   if (tensor.ndim > SELFGATE_MAX_RANK) {
     Fail(SELFGATE_BAD_SHAPE, name, " has rank ", tensor.ndim, ", above ", SELFGATE_MAX_RANK);
@@ -110,7 +113,8 @@ nb::object AnyArray::AsParameter(nb::handle values) {
 void AnyArray::Open(nb::handle array, const char* name, bool written) {
   if (IsNumpy(array)) return OpenNumpy(array, name, written);
   if (nb::hasattr(array, "__dlpack__")) return OpenDlpack(array, name);
-  if (written) Fail(SELFGATE_BAD_DTYPE, name, " is a ", nb::inst_name(array).c_str(), ", not an array");
+  if (written)
+    Fail(SELFGATE_BAD_DTYPE, name, " is a ", nb::inst_name(array).c_str(), ", not an array");
   OpenNumpy(Checked(PyArray_FROM_O(array.ptr())), name, false);
 }
 
@@ -141,14 +145,15 @@ void AnyArray::OpenDlpack(nb::handle array, const char* name) {
   }
   object_ = nb::borrow(array);
   const nb::object place = array.attr("__dlpack_device__")();
-  const int type = static_cast<int>(nb::int_(place[0]));
+  const int type = nb::cast<int>(place[0].attr("real"));  // It may be an IntEnum.
   nb::object stream = nb::none();
   if (type == dlpack::kCuda || type == dlpack::kCudaManaged) {
     stream_ = CurrentStream(array, type, nb::cast<int>(place[1]));
     stream = nb::int_(std::max<uintptr_t>(reinterpret_cast<uintptr_t>(stream_), 1));
   }
   try {
-    capsule_ = array.attr("__dlpack__")("stream"_a = stream, "max_version"_a = nb::make_tuple(1, 0));
+    capsule_ =
+        array.attr("__dlpack__")("stream"_a = stream, "max_version"_a = nb::make_tuple(1, 0));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
     capsule_ = array.attr("__dlpack__")("stream"_a = stream);  // The protocol's own fallback.
@@ -173,7 +178,8 @@ nb::object AnyArray::EmptyLike() const {
   }
   if (read_only == 0) {
     for (const nb::handle type : object_.type().attr("__mro__")) {
-      const nb::object library = nb::module_::import_(type.attr("__module__").attr("split")(".")[0]);
+      const nb::object library =
+          nb::module_::import_(type.attr("__module__").attr("split")(".")[0]);
       if (nb::hasattr(library, "empty_like")) return library.attr("empty_like")(object_);
     }
   }

@@ -12,6 +12,9 @@ namespace nb = nanobind;
 // A name or an Activation, with parameters as keywords.
 Activation ToActivation(nb::handle name, const nb::kwargs& parameters);
 
+// A signature for the stubs. Arrays come from any library, so the result is Any.
+nb::sig Signature(const char* name, const std::string& arguments);
+
 void BindActivation(nb::module_& module);
 void BindArrayFunctions(nb::module_& module);
 void BindTensorFunctions(nb::module_& module);

@@ -115,17 +115,20 @@ struct Forms {
 
   // A parameter shaped to broadcast, as [C, 1, 1] is, shows its own axis. A flat one does not, and
   // a guess would be silently wrong whenever two axes are equally long.
-  static int ChannelAxis(const selfgate_view& x, std::initializer_list<Named> parameters, Axis axis) {
+  static int ChannelAxis(const selfgate_view& x, std::initializer_list<Named> parameters,
+                         Axis axis) {
     for (const auto& [name, view] : parameters) {
       if (SizeOf(*view) == 1) continue;
       if (view->rank == 1) {
         if (axis || x.rank == 1) continue;
-        Fail(SELFGATE_BAD_SHAPE, name, " has ", view->shape[0], " values; pass axis to say where the channels are");
+        Fail(SELFGATE_BAD_SHAPE, name, " has ", view->shape[0],
+             " values; pass axis to say where the channels are");
       }
       const auto longest = std::ranges::max_element(ShapeOf(*view)) - ShapeOf(*view).begin();
       const int shown = static_cast<int>(longest) - view->rank;
       if (axis && CheckAxis({"x", &x}, *axis) != shown + x.rank) {
-        Fail(SELFGATE_BAD_SHAPE, name, " has shape ", Listed{ShapeOf(*view)}, ", which does not lie along axis ", *axis);
+        Fail(SELFGATE_BAD_SHAPE, name, " has shape ", Listed{ShapeOf(*view)},
+             ", which does not lie along axis ", *axis);
       }
       axis = shown;
     }

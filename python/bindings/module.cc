@@ -1,6 +1,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <deque>
+
+#include "api/backend.h"
+#include "api/errors.h"
 #include "api/threads.h"
 #include "bindings.h"
 
@@ -21,24 +25,32 @@ void Translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void BindSettings(nb::module_& module) {
   module.attr("__version__") = SELFGATE_VERSION;
-#ifdef SELFGATE_WITH_CUDA
-  module.attr("has_cuda") = true;
-#else
-  module.attr("has_cuda") = false;
-#endif
+  module.attr("has_cuda") = kCudaBackend != nullptr;
   module.def("get_num_threads", NumThreads, "The most threads that one call uses.");
   module.def("set_num_threads", SetNumThreads, nb::arg("count"), "Limits the threads of one call.");
   module.def("target", selfgate_target, "The instruction set in use.");
-  module.def("set_target", [](const std::string& name) { check(selfgate_set_target(name.c_str())); },
+  module.def(
+      "set_target", [](const std::string& name) { check(selfgate_set_target(name.c_str())); },
       nb::arg("name"), "Uses one of supported_targets() from now on, in the whole process.");
-  module.def("supported_targets", [] {
+  module.def(
+      "supported_targets",
+      [] {
         std::vector<std::string> names;
-        for (int k = 0; const char* name = selfgate_supported_target(k); ++k) names.emplace_back(name);
+        for (int k = 0; const char* name = selfgate_supported_target(k); ++k)
+          names.emplace_back(name);
         return names;
-      }, "The instruction sets that this CPU has, best first.");
+      },
+      "The instruction sets that this CPU has, best first.");
 }
 
 }  // namespace
+
+nb::sig Signature(const char* name, const std::string& arguments) {
+  static std::deque<std::string> kept;
+  return nb::sig(
+      kept.emplace_back(Concat("def ", name, '(', arguments, ") -> typing.Any")).c_str());
+}
+
 }  // namespace selfgate::python
 
 NB_MODULE(_core, module) {

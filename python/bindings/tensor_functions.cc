@@ -40,11 +40,13 @@ struct Norm {
         variance(tensors[1], "variance"),
         weight(tensors[2], "weight"),
         bias(tensors[3], "bias"),
-        settings{1, training ? 1 : 0, epsilon, &mean, &variance, weight.view(), bias.view(), nullptr, nullptr, 0} {}
+        settings{1,           training ? 1 : 0, epsilon, &mean, &variance, weight.view(),
+                 bias.view(), nullptr,          nullptr, 0} {}
 };
 
-nb::object BatchNormForward(const Activation& f, handle input, const nb::tuple& tensors, bool training,
-    double epsilon, handle running_mean, handle running_var, double momentum, handle out) {
+nb::object BatchNormForward(const Activation& f, handle input, const nb::tuple& tensors,
+                            bool training, double epsilon, handle running_mean, handle running_var,
+                            double momentum, handle out) {
   const TorchArray x(input, "x");
   const TorchArray y(out, "out", x);
   const Optional mean(running_mean, "running_mean"), variance(running_var, "running_var");
@@ -57,36 +59,44 @@ nb::object BatchNormForward(const Activation& f, handle input, const nb::tuple& 
   return y.object();
 }
 
-nb::tuple BatchNormBackward(const Activation& f, handle input, const nb::tuple& tensors, bool training,
-    double epsilon, handle gradient) {
+nb::tuple BatchNormBackward(const Activation& f, handle input, const nb::tuple& tensors,
+                            bool training, double epsilon, handle gradient) {
   const TorchArray x(input, "x"), dy(gradient, "dy");
   const TorchArray dx(nb::none(), "dx", x);
   const Norm norm(tensors, training, epsilon);
   const Optional dweight(norm.weight, "dweight"), dbias(norm.bias, "dbias");
   const Context context = x.context();
   Run(x, [&] {
-    return selfgate_batch_norm_backward(&f, &x, &norm.settings, &dy, &dx, dweight.view(), dbias.view(), &context);
+    return selfgate_batch_norm_backward(&f, &x, &norm.settings, &dy, &dx, dweight.view(),
+                                        dbias.view(), &context);
   });
   return nb::make_tuple(dx.object(), dweight.object(), dbias.object());
 }
 
 struct Tensors {};
 
+// The stubs cannot name PyTorch's types.
+auto Untyped(const char* name) { return Signature(name, "*arguments: typing.Any"); }
+
 }  // namespace
 
 void BindTensorFunctions(nb::module_& module) {
   const auto out = "out"_a = nb::none();
   nb::class_<Tensors>(module, "Tensors", "Internal: the kernels on plain PyTorch tensors.")
-      .def_static("connect", TorchArray::Connect)
-      .def_static("forward", On::Forward, "f"_a, "x"_a, out)
-      .def_static("backward", On::Backward, "f"_a, "x"_a, "dy"_a, out)
-      .def_static("gated", On::Gated, "f"_a, "gate"_a, "up"_a.none(), "out"_a.none(), "axis"_a, "gate_first"_a)
-      .def_static("gated_backward", On::GatedBackward, "f"_a, "gate"_a, "up"_a.none(), "dy"_a, "out"_a.none(), "axis"_a, "gate_first"_a)
-      .def_static("swish", On::Swish, "x"_a, "beta"_a, "out"_a.none(), "axis"_a)
-      .def_static("swish_backward", On::SwishBackward, "x"_a, "beta"_a, "dy"_a, "axis"_a)
-      .def_static("batch_norm", BatchNormForward, "f"_a, "x"_a, "tensors"_a, "training"_a, "eps"_a,
-                  "running_mean"_a.none(), "running_var"_a.none(), "momentum"_a, out)
-      .def_static("batch_norm_backward", BatchNormBackward);
+      .def_static("connect", TorchArray::Connect, Untyped("connect"))
+      .def_static("forward", On::Forward, Untyped("forward"), "f"_a, "x"_a, out)
+      .def_static("backward", On::Backward, Untyped("backward"), "f"_a, "x"_a, "dy"_a, out)
+      .def_static("gated", On::Gated, Untyped("gated"), "f"_a, "gate"_a, "up"_a.none(),
+                  "out"_a.none(), "axis"_a, "gate_first"_a)
+      .def_static("gated_backward", On::GatedBackward, Untyped("gated_backward"), "f"_a, "gate"_a,
+                  "up"_a.none(), "dy"_a, "out"_a.none(), "axis"_a, "gate_first"_a)
+      .def_static("swish", On::Swish, Untyped("swish"), "x"_a, "beta"_a, "out"_a.none(), "axis"_a)
+      .def_static("swish_backward", On::SwishBackward, Untyped("swish_backward"), "x"_a, "beta"_a,
+                  "dy"_a, "axis"_a)
+      .def_static("batch_norm", BatchNormForward, Untyped("batch_norm"), "f"_a, "x"_a, "tensors"_a,
+                  "training"_a, "eps"_a, "running_mean"_a.none(), "running_var"_a.none(),
+                  "momentum"_a, out)
+      .def_static("batch_norm_backward", BatchNormBackward, Untyped("batch_norm_backward"));
 }
 
 }  // namespace selfgate::python

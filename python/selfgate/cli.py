@@ -29,7 +29,9 @@ def commands() -> None:
 
 @commands.command()
 @click.option("--input", "tensor", type=FILE, help="A .npy tensor to time on.")
-@click.option("--size", type=click.IntRange(1, 2**28), default=2**20, help="Elements of made-up input.")
+@click.option(
+    "--size", type=click.IntRange(1, 2**28), default=2**20, help="Elements of made-up input."
+)
 @click.option("--only", multiple=True, help="An activation, swiglu, or a dtype. Repeatable.")
 @json_option
 def bench(tensor: Path | None, size: int, only: tuple[str, ...], as_json: bool) -> None:

@@ -7,7 +7,7 @@
 
 namespace selfgate {
 
-inline constexpr const char* kDtypeNames[] = {"float32", "float64", "float16",
+inline constexpr const char* kDtypeNames[] = {"float32",  "float64", "float16",
                                               "bfloat16", "int8",    "uint8"};
 inline constexpr int kDtypeSizes[] = {4, 8, 2, 2, 1, 1};
 

@@ -23,7 +23,7 @@ struct ChannelArguments {
   const selfgate_view* gradients[2];
 };
 
-// A form is the forward pass if the layout has one input, and else the backward pass.
+// A per-channel form is the forward pass if the layout has one input, and else the backward pass.
 struct Backend {
   void (*elementwise)(const Call& call, math::Form form);
   void (*affine)(const Call& call, const ChannelArguments& arguments);
@@ -34,6 +34,6 @@ struct Backend {
 };
 
 extern const Backend kCpuBackend;
-extern const Backend kCudaBackend;
+extern const Backend* const kCudaBackend;  // Null in a build without it.
 
 }  // namespace selfgate

@@ -22,7 +22,8 @@ int64_t CheckNorm(const Operands& operands, const BatchNorm& norm) {
   if (x.view->device != SELFGATE_CPU) Fail(SELFGATE_BAD_DEVICE, "batch norm needs x on the cpu");
   const int64_t count = x.view->shape[CheckAxis(x, norm.axis)];
   if (!(norm.epsilon >= 0) || std::isinf(norm.epsilon)) {
-    Fail(SELFGATE_BAD_ARGUMENT, "epsilon is ", norm.epsilon, "; it must be finite and not negative");
+    Fail(SELFGATE_BAD_ARGUMENT, "epsilon is ", norm.epsilon,
+         "; it must be finite and not negative");
   }
   CheckChannelInput({"mean", norm.mean}, x, norm.axis);
   CheckChannelInput({"variance", norm.variance}, x, norm.axis);
@@ -135,7 +136,8 @@ void BatchNormBackward(const Activation& f, const Operands& operands, const Batc
     ChannelLines lines = LinesOf(norm, statistics);
     const Layout layout(operands);
     const Channels channels = layout.ChannelsAlong(norm.axis, count);
-    const ChannelSums sums = AffineBackward({f, x.view->dtype, 0, layout, context}, channels, lines);
+    const ChannelSums sums =
+        AffineBackward({f, x.view->dtype, 0, layout, context}, channels, lines);
     // The batch's statistics depend on x too, which adds a line in x to the gradient.
     const double n = static_cast<double>(layout.size()) / static_cast<double>(count);
     for (int64_t c = 0; c < count; ++c) {

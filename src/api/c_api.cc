@@ -60,12 +60,9 @@ const Context& OrDefault(const Context* context) {
 
 const Backend& BackendOf(const Named& array) {
   if (array.view->device == SELFGATE_CPU) return kCpuBackend;
-#ifdef SELFGATE_WITH_CUDA
-  return kCudaBackend;
-#else
+  if (kCudaBackend != nullptr) return *kCudaBackend;
   Fail(SELFGATE_BAD_DEVICE, array.name, " is on cuda:", array.view->device_index,
        ", but this selfgate was built without SELFGATE_CUDA");
-#endif
 }
 
 const Activation& CheckFloatCall(const Activation* f, const Operands& operands) {
@@ -115,7 +112,8 @@ selfgate_status Channelwise(const Activation* f, decltype(Backend::affine) Backe
       }
       CheckChannelOutput(gradient, count, operands);
       if (k > 0) CheckApart(gradient, parameters.begin()->gradient);
-      for (int out = operands.inputs; out < operands.count; ++out) CheckApart(operands.all[out], value);
+      for (int out = operands.inputs; out < operands.count; ++out)
+        CheckApart(operands.all[out], value);
       channels = std::max(channels, count);
       arguments.values[k] = value;
       arguments.gradients[k++] = gradient.view;
@@ -151,24 +149,28 @@ const char* selfgate_name(int32_t kind) {
 }
 
 selfgate_status selfgate_forward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* y, const selfgate_context* context) {
+                                 const selfgate_view* y, const selfgate_context* context) {
   return Elementwise(f, Form::kForward, {1, 2, {{"x", x}, {"out", y}}}, context);
 }
 
 selfgate_status selfgate_backward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* dy, const selfgate_view* dx, const selfgate_context* context) {
+                                  const selfgate_view* dy, const selfgate_view* dx,
+                                  const selfgate_context* context) {
   return Elementwise(f, Form::kBackward, {2, 3, {{"x", x}, {"dy", dy}, {"out", dx}}}, context);
 }
 
 selfgate_status selfgate_gated(const selfgate_activation* f, const selfgate_view* gate,
-    const selfgate_view* up, const selfgate_view* y, const selfgate_context* context) {
+                               const selfgate_view* up, const selfgate_view* y,
+                               const selfgate_context* context) {
   return Elementwise(f, Form::kGated, {2, 3, {{"gate", gate}, {"up", up}, {"out", y}}}, context);
 }
 
 selfgate_status selfgate_gated_backward(const selfgate_activation* f, const selfgate_view* gate,
-    const selfgate_view* up, const selfgate_view* dy, const selfgate_view* dgate,
-    const selfgate_view* dup, const selfgate_context* context) {
-  return Elementwise(f, Form::kGatedBackward,
+                                        const selfgate_view* up, const selfgate_view* dy,
+                                        const selfgate_view* dgate, const selfgate_view* dup,
+                                        const selfgate_context* context) {
+  return Elementwise(
+      f, Form::kGatedBackward,
       {3, 5, {{"gate", gate}, {"up", up}, {"dy", dy}, {"dgate", dgate}, {"dup", dup}}}, context);
 }
 
@@ -199,44 +201,55 @@ selfgate_status selfgate_halves(const selfgate_view* packed, int32_t axis, int64
 }
 
 selfgate_status selfgate_affine_forward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* scale, const selfgate_view* shift, int32_t axis, const selfgate_view* y,
-    const selfgate_context* context) {
+                                        const selfgate_view* scale, const selfgate_view* shift,
+                                        int32_t axis, const selfgate_view* y,
+                                        const selfgate_context* context) {
   return Channelwise(f, &Backend::affine, {1, 2, {{"x", x}, {"out", y}}}, axis,
                      {{{"scale", scale}}, {{"shift", shift}}}, context);
 }
 
 selfgate_status selfgate_affine_backward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_view* scale, const selfgate_view* shift, int32_t axis, const selfgate_view* dy,
-    const selfgate_view* dx, const selfgate_view* dscale, const selfgate_view* dshift,
-    const selfgate_context* context) {
-  return Channelwise(f, &Backend::affine, {2, 3, {{"x", x}, {"dy", dy}, {"dx", dx}}}, axis,
+                                         const selfgate_view* scale, const selfgate_view* shift,
+                                         int32_t axis, const selfgate_view* dy,
+                                         const selfgate_view* dx, const selfgate_view* dscale,
+                                         const selfgate_view* dshift,
+                                         const selfgate_context* context) {
+  return Channelwise(
+      f, &Backend::affine, {2, 3, {{"x", x}, {"dy", dy}, {"dx", dx}}}, axis,
       {{{"scale", scale}, {"dscale", dscale}}, {{"shift", shift}, {"dshift", dshift}}}, context);
 }
 
 selfgate_status selfgate_swish_forward(const selfgate_view* x, const selfgate_view* beta,
-    int32_t axis, const selfgate_view* y, const selfgate_context* context) {
+                                       int32_t axis, const selfgate_view* y,
+                                       const selfgate_context* context) {
   return Channelwise(&kSwish, &Backend::swish, {1, 2, {{"x", x}, {"out", y}}}, axis,
                      {{{"beta", beta}}}, context);
 }
 
 selfgate_status selfgate_swish_backward(const selfgate_view* x, const selfgate_view* beta,
-    int32_t axis, const selfgate_view* dy, const selfgate_view* dx, const selfgate_view* dbeta,
-    const selfgate_context* context) {
+                                        int32_t axis, const selfgate_view* dy,
+                                        const selfgate_view* dx, const selfgate_view* dbeta,
+                                        const selfgate_context* context) {
   return Channelwise(&kSwish, &Backend::swish, {2, 3, {{"x", x}, {"dy", dy}, {"dx", dx}}}, axis,
                      {{{"beta", beta}, {"dbeta", dbeta}}}, context);
 }
 
 selfgate_status selfgate_batch_norm_forward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_batch_norm* norm, const selfgate_view* y, const selfgate_context* context) {
+                                            const selfgate_batch_norm* norm, const selfgate_view* y,
+                                            const selfgate_context* context) {
   return Guard([&] {
     const Operands operands{1, 2, {{"x", x}, {"out", y}}};
-    BatchNormForward(CheckFloatCall(f, operands), operands, Required("norm", norm), OrDefault(context));
+    BatchNormForward(CheckFloatCall(f, operands), operands, Required("norm", norm),
+                     OrDefault(context));
   });
 }
 
 selfgate_status selfgate_batch_norm_backward(const selfgate_activation* f, const selfgate_view* x,
-    const selfgate_batch_norm* norm, const selfgate_view* dy, const selfgate_view* dx,
-    const selfgate_view* dweight, const selfgate_view* dbias, const selfgate_context* context) {
+                                             const selfgate_batch_norm* norm,
+                                             const selfgate_view* dy, const selfgate_view* dx,
+                                             const selfgate_view* dweight,
+                                             const selfgate_view* dbias,
+                                             const selfgate_context* context) {
   return Guard([&] {
     const Operands operands{2, 3, {{"x", x}, {"dy", dy}, {"dx", dx}}};
     BatchNormBackward(CheckFloatCall(f, operands), operands, Required("norm", norm),
@@ -245,8 +258,10 @@ selfgate_status selfgate_batch_norm_backward(const selfgate_activation* f, const
 }
 
 selfgate_status selfgate_quantized_forward(const selfgate_activation* f, const selfgate_view* q,
-    const selfgate_quantization* in, const selfgate_quantization* out, int32_t axis,
-    const selfgate_view* y, const selfgate_context* context) {
+                                           const selfgate_quantization* in,
+                                           const selfgate_quantization* out, int32_t axis,
+                                           const selfgate_view* y,
+                                           const selfgate_context* context) {
   return Guard([&] {
     const Operands operands{1, 2, {{"q", q}, {"out", y}}};
     CheckByteOperands(operands);

@@ -54,7 +54,8 @@ class ChannelPass {
     constexpr int64_t kShortestRun = 32;
     each_ = channels.inner < kShortestRun;
     const int64_t cycle = channels.count * (each_ ? channels.inner : 1);
-    period_ = each_ ? std::min((kTileSize / 2 + cycle - 1) / cycle * cycle, call.layout.size()) : cycle;
+    period_ =
+        each_ ? std::min((kTileSize / 2 + cycle - 1) / cycle * cycle, call.layout.size()) : cycle;
     coefficients_.resize(3 * period_);
     rounding_.resize(channels.count);
     for (int64_t c = 0; c < channels.count; ++c) {
@@ -149,8 +150,11 @@ class ChannelPass {
       const T* centre = &coefficients_[each_ ? phase : channel];
       T own[2] = {};
       T* first = kSum && each_ ? &short_sums_[2 * block * period_ + phase] : own;
-      visit(Run{offset, static_cast<size_t>(run), each_,
-                {centre, centre + period_, centre + 2 * period_}, first,
+      visit(Run{offset,
+                static_cast<size_t>(run),
+                each_,
+                {centre, centre + period_, centre + 2 * period_},
+                first,
                 kSum && each_ ? first + period_ : own + 1});
       if (kSum && !each_) {
         BlockSums(block, channel)[0] += own[0];

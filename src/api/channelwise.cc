@@ -30,8 +30,9 @@ void ApplyLines(const ChannelPass<T>& pass, const Tile& tile, const T* addend, T
 
 template <class T, class Tile>
 void SpreadScales(const ChannelPass<T>& pass, const Tile& tile, T* out) {
-  tile.ForEachRun(
-      [&](const auto& run) { pass.loops().spread[run.each](run.line, out + run.offset, run.count); });
+  tile.ForEachRun([&](const auto& run) {
+    pass.loops().spread[run.each](run.line, out + run.offset, run.count);
+  });
 }
 
 template <class T, class Tile>
@@ -112,7 +113,8 @@ ChannelSums AffineBackward(const Call& call, Channels channels, const ChannelLin
 
 void AddAffine(const Call& call, Channels channels, const ChannelLines& lines) {
   WithPass(call, channels, lines, [&]<class T>(ChannelPass<T>&& pass, T) {
-    pass.Map([&](const auto& tile) { ApplyLines<T>(pass, tile, tile.operand[1], tile.operand[2]); });
+    pass.Map(
+        [&](const auto& tile) { ApplyLines<T>(pass, tile, tile.operand[1], tile.operand[2]); });
   });
 }
 

@@ -126,7 +126,8 @@ void CheckView(const Named& array) {
     empty |= extent == 0;
     if (extent <= 1) continue;
     size *= extent;
-    if (view.strides != nullptr) reach += extent * std::abs(static_cast<double>(view.strides[axis]));
+    if (view.strides != nullptr)
+      reach += extent * std::abs(static_cast<double>(view.strides[axis]));
   }
   if (size > kMostElements || reach > kMostElements) {
     Fail(SELFGATE_BAD_SHAPE, name, " spans over 2^52 elements, with shape ", Listed{ShapeOf(view)});
@@ -183,7 +184,8 @@ int64_t CheckChannelInput(const Named& values, const Named& x, int axis) {
 void CheckChannelOutput(const Named& values, int64_t count, const Operands& operands) {
   if (values.view == nullptr) return;
   if (CheckChannelValues(values, operands.all[0]) != count) {
-    Fail(SELFGATE_BAD_SHAPE, values.name, " has ", SizeOf(*values.view), " values; expected ", count);
+    Fail(SELFGATE_BAD_SHAPE, values.name, " has ", SizeOf(*values.view), " values; expected ",
+         count);
   }
   CheckWritable(values);
   for (int k = 0; k < operands.count; ++k) CheckApart(values, operands.all[k]);

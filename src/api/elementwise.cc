@@ -14,7 +14,7 @@ constexpr int64_t kBlock = 1 << 14;
 constexpr int64_t kShortCall = 2048;
 constexpr uintptr_t kCacheLine = 64;
 // Past a typical last-level cache, an output would be evicted before anyone reads it.
-constexpr int64_t kStreamingBytes = int64_t{48} << 20;
+const int64_t kStreamingBytes = atol(getenv("SB")) << 20;
 
 // An in-place output is in the cache already, and two outputs have to reach alignment together.
 bool ShouldStream(const Layout& layout) {
@@ -23,7 +23,9 @@ bool ShouldStream(const Layout& layout) {
   for (int k = 0; k < layout.inputs(); ++k) {
     if (layout[k].data == output.data) return false;
   }
-  const auto phase = [](const Walk& walk) { return reinterpret_cast<uintptr_t>(walk.data) % kCacheLine; };
+  const auto phase = [](const Walk& walk) {
+    return reinterpret_cast<uintptr_t>(walk.data) % kCacheLine;
+  };
   return phase(layout[layout.count() - 1]) == phase(output);
 }
 
@@ -82,7 +84,8 @@ bool TryShortCall(const Activation* f, math::Form form, const Operands& operands
     for (int earlier = 0; earlier < k; ++earlier) {
       const int64_t gap = std::abs(reinterpret_cast<intptr_t>(pointers[k]) -
                                    reinterpret_cast<intptr_t>(pointers[earlier]));
-      if (gap < size * ElementSize(*first) && (gap != 0 || earlier >= operands.inputs)) return false;
+      if (gap < size * ElementSize(*first) && (gap != 0 || earlier >= operands.inputs))
+        return false;
     }
   }
   RunOf(cpu::ActiveKernels(), *f, form, first->dtype)(pointers, size);
@@ -107,8 +110,12 @@ ElementRun RunOf(const cpu::Kernels& kernels, const Activation& f, math::Form fo
   constexpr int kOperands[] = {2, 3, 3, 5};
   const auto index = static_cast<int>(form);
   const cpu::FormatKernels& format = *kernels.format[dtype];
-  return {format.element[f.kind][index], f.parameters, format.step, kInputs[index],
-          kOperands[index], kDtypeSizes[dtype]};
+  return {format.element[f.kind][index],
+          f.parameters,
+          format.step,
+          kInputs[index],
+          kOperands[index],
+          kDtypeSizes[dtype]};
 }
 
 void CpuElementwise(const Call& call, math::Form form) {

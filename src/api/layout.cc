@@ -14,9 +14,8 @@ char* Walk::Address(int64_t position) const {
 }
 
 Layout::Layout(const Operands& operands)
-    : guide_(operands[operands.count > operands.inputs ? operands.inputs : 0]),
-      inputs_(operands.inputs),
-      count_(operands.count) {
+    : operands_(operands),
+      guide_(operands[operands.count > operands.inputs ? operands.inputs : 0]) {
   // An insertion sort, as the axes are few and usually in order already.
   for (int axis = guide_.rank - 1; axis >= 0; --axis) {
     if (guide_.shape[axis] == 1) continue;
@@ -29,7 +28,7 @@ Layout::Layout(const Operands& operands)
     }
     order_[place] = axis;
   }
-  for (int k = 0; k < count_; ++k) {
+  for (int k = 0; k < operands.count; ++k) {
     Walk& walk = walks_[k];
     walk.data = static_cast<char*>(operands[k].data);
     walk.element_size = ElementSize(operands[k]);
@@ -52,11 +51,11 @@ Layout::Layout(const Operands& operands)
 }
 
 Channels Layout::ChannelsAlong(int axis, int64_t count) const {
-  if (count == 1) return {1, size_};
+  if (count == 1) return {1, size_, -1};
   if (axis < 0) axis += guide_.rank;
   int64_t inner = 1;
   for (int place = 0; order_[place] != axis; ++place) inner *= guide_.shape[order_[place]];
-  return {count, inner};
+  return {count, inner, axis};
 }
 
 }  // namespace selfgate

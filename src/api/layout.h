@@ -21,6 +21,7 @@ struct Walk {
 struct Channels {
   int64_t count;
   int64_t inner;
+  int axis;  // From the front, or -1 if there is one channel.
 };
 
 // The walk follows the memory order of the first output, or of the first input if there is none.
@@ -30,18 +31,19 @@ class Layout {
   explicit Layout(const Operands& operands);
 
   int64_t size() const { return size_; }
-  int inputs() const { return inputs_; }
-  int count() const { return count_; }
+  int inputs() const { return operands_.inputs; }
+  int count() const { return operands_.count; }
   const Walk& operator[](int k) const { return walks_[k]; }
   bool IsContiguous() const { return contiguous_; }
+  const selfgate_view& view(int k) const { return operands_[k]; }
+  std::span<const int> axes() const { return {order_, static_cast<size_t>(rank_)}; }
 
   // `count` is 1, or the extent along `axis`.
   Channels ChannelsAlong(int axis, int64_t count) const;
 
  private:
+  Operands operands_;
   const selfgate_view& guide_;
-  int inputs_;
-  int count_;
   int64_t size_ = 1;
   bool contiguous_ = true;
   int rank_ = 0;

@@ -92,8 +92,8 @@ std::string Spell(const Activation& f) {
   std::string changed;
   for (int k = 0; k < math::kMaxParameters && description.parameters[k].name != nullptr; ++k) {
     if (f.parameters[k] == description.parameters[k].preset) continue;
-    changed += Concat(changed.empty() ? "" : ", ", description.parameters[k].name, '=',
-                      f.parameters[k]);
+    changed +=
+        Concat(changed.empty() ? "" : ", ", description.parameters[k].name, '=', f.parameters[k]);
   }
   return changed.empty() ? description.name : Concat(description.name, '(', changed, ')');
 }

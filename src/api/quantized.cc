@@ -27,7 +27,8 @@ class Quantizer {
     zeros_ = {given->zero, static_cast<size_t>(given->zero_count)};
     CheckFinite(scale_name, scales_, *array.view);
     for (const double scale : scales_) {
-      if (scale <= 0) Fail(SELFGATE_BAD_ARGUMENT, scale_name, " is ", scale, "; it must be positive");
+      if (scale <= 0)
+        Fail(SELFGATE_BAD_ARGUMENT, scale_name, " is ", scale, "; it must be positive");
     }
     for (const int zero : zeros_) {
       if (zero >= lowest_ && zero < lowest_ + kEntries) continue;

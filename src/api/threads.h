@@ -29,7 +29,9 @@ void ParallelFor(const Context& context, int64_t size, int64_t block, Body body)
   };
   RunBlocks(
       context, (size + block - 1) / block, size,
-      [](int64_t first, int64_t last, void* data) { (*static_cast<decltype(run)*>(data))(first, last); },
+      [](int64_t first, int64_t last, void* data) {
+        (*static_cast<decltype(run)*>(data))(first, last);
+      },
       &run);
 }
 

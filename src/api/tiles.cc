@@ -26,7 +26,8 @@ template <int64_t kSize, bool kGather>
 void MoveBlock(char* strided, int64_t step, int64_t pitch, char* packed, int64_t rows,
                int64_t length) {
   const int64_t bytes = length * kSize;
-  if (step == kSize && bytes >= 32) return MoveRows<32, kGather>(strided, pitch, packed, rows, bytes);
+  if (step == kSize && bytes >= 32)
+    return MoveRows<32, kGather>(strided, pitch, packed, rows, bytes);
   if (step == kSize && bytes >= 8) return MoveRows<8, kGather>(strided, pitch, packed, rows, bytes);
   if (length < 8 || (pitch == kSize && rows >= 8)) {  // Transposed: read along the memory.
     for (int64_t i = 0; i < length; ++i) {

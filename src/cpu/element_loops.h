@@ -26,7 +26,7 @@ class ElementLoop {
   using V = Lanes<T>;
   using F = Activation<T>;
   static constexpr math::Precision kPrecision = math::kPrecisionOf<Stored>;
-  static constexpr size_t kTile = 256;
+  static constexpr size_t kTile = 512;
 
   SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands, bool stream)
       : f_(parameters), stream_(stream) {
@@ -87,7 +87,7 @@ class ElementLoop {
 
   // The first pass reads in bursts, which the hardware's own prefetching does not keep up with.
   SELFGATE_INLINE void Prefetch(size_t i) const {
-    constexpr size_t kAhead = 2048 / sizeof(Stored);
+    constexpr size_t kAhead = 4096 / sizeof(Stored);
     HWY_UNROLL(3)
     for (int k = 0; k < Shape::kInputs; ++k) __builtin_prefetch(operands_[k] + i + kAhead);
   }

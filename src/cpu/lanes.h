@@ -38,16 +38,16 @@ struct Lanes {
   // Implicit, as formulas spell constants as plain numbers.
   SELFGATE_INLINE Lanes(double constant) : first(hn::Set(kTag, T(constant))), second(first) {}
 
-#define SELFGATE_UNARY(Result, name, operation)         \
+#define SELFGATE_UNARY(Result, name, operation)        \
   friend SELFGATE_INLINE Result name(const Lanes& a) { \
-    return {operation(a.first), operation(a.second)};   \
+    return {operation(a.first), operation(a.second)};  \
   }
 #define SELFGATE_BINARY(Result, name, operation)                         \
-  friend SELFGATE_INLINE Result name(const Lanes& a, const Lanes& b) {  \
+  friend SELFGATE_INLINE Result name(const Lanes& a, const Lanes& b) {   \
     return {operation(a.first, b.first), operation(a.second, b.second)}; \
   }
-#define SELFGATE_TERNARY(First, name)                                                        \
-  friend SELFGATE_INLINE Lanes name(const First& a, const Lanes& b, const Lanes& c) {       \
+#define SELFGATE_TERNARY(First, name)                                                     \
+  friend SELFGATE_INLINE Lanes name(const First& a, const Lanes& b, const Lanes& c) {     \
     return {hn::name(a.first, b.first, c.first), hn::name(a.second, b.second, c.second)}; \
   }
   SELFGATE_UNARY(Lanes, operator-, hn::Neg)
@@ -97,8 +97,9 @@ class LargestMagnitude {
 
   SELFGATE_INLINE bool Below(double limit) const {
     using V = Lanes<T>;
+    const T round_limit = static_cast<int>(limit - 0.125);  // Its lower half is clear.
     const auto lower_half = hn::Set(typename V::Bits(), sizeof(T) == 8 ? INT32_MAX : 0);
-    const auto bound = hn::Or(Words(hn::Set(V::kTag, T(limit - 0x1p-10))), Words(lower_half));
+    const auto bound = hn::Or(Words(hn::Set(V::kTag, round_limit)), Words(lower_half));
     return hn::AllFalse(Tag<int32_t>(), hn::Gt(largest_, bound));
   }
 

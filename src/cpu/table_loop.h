@@ -8,27 +8,51 @@ namespace selfgate::cpu::SELFGATE_TARGET {
 using ByteVector = hn::Vec<Tag<uint8_t>>;
 inline constexpr Tag<uint8_t> kBytes;
 
-// A shuffle looks up 16 entries by the low bits of the index. The high bits then choose among
-// kRows such results, one bit at each level.
-template <int kRows>
-SELFGATE_INLINE ByteVector LookUpRows(const uint8_t* rows, ByteVector index, ByteVector column) {
-  if constexpr (kRows == 1) {
-    return hn::TableLookupBytes(hn::LoadDup128(kBytes, rows), column);
-  } else {
-    return hn::IfThenElse(hn::TestBit(index, hn::Set(kBytes, uint8_t{kRows * 8})),
-                          LookUpRows<kRows / 2>(rows + size_t{kRows} * 8, index, column),
-                          LookUpRows<kRows / 2>(rows, index, column));
-  }
-}
+// A shuffle looks up 16 entries by the low bits of an index, and gives 0 if its top bit is set.
+// So two shuffles cover a row in each half of the table, and three more bits choose among the rows.
+class ByteIndex {
+ public:
+  SELFGATE_INLINE explicit ByteIndex(ByteVector index)
+      : index_(index),
+        lower_(hn::And(index, hn::Set(kBytes, uint8_t{0x8F}))),
+        upper_(hn::Xor(lower_, hn::Set(kBytes, uint8_t{0x80}))) {}
 
-inline void LookUp(const uint8_t* table, const uint8_t* in, uint8_t* out, size_t count) {
-  size_t i = 0;
-  for (; i + kVectorLanes<uint8_t> <= count; i += kVectorLanes<uint8_t>) {
-    const ByteVector index = hn::LoadU(kBytes, in + i);
-    const ByteVector column = hn::And(index, hn::Set(kBytes, uint8_t{15}));
-    hn::StoreU(LookUpRows<16>(table, index, column), kBytes, out + i);
+  template <int kRows = 8>
+  SELFGATE_INLINE ByteVector LookUp(const uint8_t* rows) const {
+    if constexpr (kRows == 1) {
+      return hn::Or(hn::TableLookupBytesOr0(hn::LoadDup128(kBytes, rows), lower_),
+                    hn::TableLookupBytesOr0(hn::LoadDup128(kBytes, rows + 128), upper_));
+    } else {
+      const ByteVector low = LookUp<kRows / 2>(rows);
+      const ByteVector high = LookUp<kRows / 2>(rows + size_t{kRows} * 8);
+      return hn::IfThenElse(hn::TestBit(index_, hn::Set(kBytes, uint8_t{kRows * 8})), high, low);
+    }
   }
-  for (; i < count; ++i) out[i] = table[in[i]];
+
+ private:
+  ByteVector index_, lower_, upper_;
+};
+
+inline void LookUp(const uint8_t* __restrict table, const uint8_t* in, uint8_t* out, size_t count) {
+  constexpr size_t kLanes = kVectorLanes<uint8_t>;
+  const auto at = [&](size_t i) __attribute__((always_inline)) {
+    return ByteIndex(hn::LoadU(kBytes, in + i)).LookUp(table);
+  };
+  if (count < kLanes) {
+    for (size_t i = 0; i < count; ++i) out[i] = table[in[i]];
+    return;
+  }
+  // The last vector overlaps the one before, so it is read before anything is written in place.
+  const ByteVector last = at(count - kLanes);
+  size_t i = 0;
+  for (; i + 2 * kLanes < count; i += 2 * kLanes) {  // A pair shares the loads of the table.
+    const ByteVector first = at(i);
+    const ByteVector second = at(i + kLanes);
+    hn::StoreU(first, kBytes, out + i);
+    hn::StoreU(second, kBytes, out + i + kLanes);
+  }
+  if (i + kLanes < count) hn::StoreU(at(i), kBytes, out + i);
+  hn::StoreU(last, kBytes, out + count - kLanes);
 }
 
 }  // namespace selfgate::cpu::SELFGATE_TARGET

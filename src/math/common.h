@@ -1,7 +1,7 @@
 // What every formula is written in.
 //
 // A formula is a template over a value type V, which is a bundle of SIMD vectors (cpu/lanes.h) or
-// one number (scalar.h). V converts from a constant, and has + - * /, comparisons, MulAdd,
+// one number (cuda/scalar.h). V converts from a constant, and has + - * /, comparisons, MulAdd,
 // NegMulAdd, Abs, CopySign, AtLeast, AtMost, IsNaN, IfThenElse and Pow2.
 #pragma once
 

@@ -14,7 +14,7 @@ inline constexpr double kLn2 = 0.6931471805599453094;
 inline constexpr double kLog2E = 1 / kLn2;
 
 // Base 2 needs no multiplication, but the caller's rounding of z makes the error grow with |z|.
-// Base e keeps the error flat.
+// Base e keeps the error flat, which 16-bit results have no need of.
 enum class Base { kTwo, kE };
 
 // base^z = Attenuate(Top() / Bottom()), where Bottom() stays within about 2^±kOctaves.
@@ -22,7 +22,8 @@ enum class Base { kTwo, kE };
 template <class M, class V, Base kBase, int kOctaves>
 struct Exponential {
   using Mode = M;
-  static constexpr double kOctave = kBase == Base::kE ? kLn2 : 1;
+  static constexpr bool kNatural = kBase == Base::kE && M::kPrecision != Precision::kHalf;
+  static constexpr double kOctave = kNatural ? kLn2 : 1;
   static constexpr double kBias = M::kPrecision == Precision::kDouble ? 1023 : 127;
   // Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
   static constexpr double kRounder = (kBias == 127 ? 0x1.8p23 : 0x1.8p52) + kBias;
@@ -30,20 +31,22 @@ struct Exponential {
   static constexpr double kLowest = -(kOctaves + 2 * kBias) * kOctave;
 
   V z = 0;
-  V odd = 0;    // r
-  V scale = 1;  // 2^n, less what was moved into `fade`
-  V fade = 1;   // The square root of the factor that 2^-n could not hold
-  V faint = 0;  // A result up to this would fade into a subnormal
-  V weight = 1; // The most that the form goes on to multiply a result by
+  V odd = 0;     // r
+  V scale = 1;   // 2^n, less what was moved into `fade`
+  V fade = 1;    // The square root of the factor that 2^-n could not hold
+  V faint = 0;   // A result up to this would fade into a subnormal
+  V weight = 1;  // The most that the form goes on to multiply a result by
 
   // A core formula can resume from these two.
   SELFGATE_INLINE Exponential(V saved_odd, V saved_scale) : odd(saved_odd), scale(saved_scale) {}
 
-  SELFGATE_INLINE explicit Exponential(V exponent) : z(exponent) {
+  SELFGATE_INLINE explicit Exponential(V exponent) {
+    if constexpr (kBase == Base::kE && !kNatural) exponent = exponent * kLog2E;
+    z = exponent;
     if constexpr (M::kWide) exponent = AtMost(AtLeast(exponent, kLowest), kCore);
-    V biased = kBase == Base::kE ? MulAdd(exponent, -kLog2E, kRounder) : kRounder - exponent;
+    V biased = kNatural ? MulAdd(exponent, -kLog2E, kRounder) : kRounder - exponent;
     const V n = biased - kRounder;
-    if constexpr (kBase == Base::kE) {
+    if constexpr (kNatural) {
       // The leading part of ln 2 is short enough that its product with n is exact without FMA.
       odd = MulAdd(n, 1.4286068203094172321e-6, MulAdd(n, 0x1.62e4p-1, exponent));
     } else {
@@ -59,7 +62,7 @@ struct Exponential {
   }
 
   SELFGATE_INLINE V Even() const {
-    return kBase == Base::kE ? CothSeries(M{}, odd * odd) : BinaryCothSeries(M{}, odd * odd);
+    return kNatural ? CothSeries(M{}, odd * odd) : BinaryCothSeries(M{}, odd * odd);
   }
   SELFGATE_INLINE V Top() const { return Even() + odd; }
   SELFGATE_INLINE V Bottom() const { return scale * (Even() - odd); }
@@ -89,7 +92,8 @@ struct Smooth {
   static constexpr bool kSmooth = true;
 
   template <class M, class V>
-  using Power = Exponential<M, V, kBase, M::kPrecision == Precision::kDouble ? 8 * kOctaves : kOctaves>;
+  using Power =
+      Exponential<M, V, kBase, M::kPrecision == Precision::kDouble ? 8 * kOctaves : kOctaves>;
 
   SELFGATE_INLINE explicit Smooth(const double* /*parameters*/ = nullptr) {}
 };

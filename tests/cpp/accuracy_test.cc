@@ -19,7 +19,8 @@ Array<T> Inputs() {
       const Array<T> some = Normal<T>(10000, 1, spread);
       all.insert(all.end(), some.begin(), some.end());
     }
-    for (const T x : Of<T>({0, 3, 2.5, 6, 1.5, 1.0 / 7, 9.0 / 7, static_cast<double>(kLargest<T>)})) {
+    for (const T x :
+         Of<T>({0, 3, 2.5, 6, 1.5, 1.0 / 7, 9.0 / 7, static_cast<double>(kLargest<T>)})) {
       for (const T near : {x, std::nextafter(x, T(-1)), std::nextafter(x, T(9))}) {
         all.insert(all.end(), {near, -near});
       }
@@ -71,6 +72,25 @@ TYPED_TEST(Accuracy, EveryFormKeepsTheRule) {
         ASSERT_TRUE(scaled(product[i], truth.value, value_bound, u, 1)) << at << " up " << u;
         ASSERT_TRUE(scaled(dup[i], truth.value, value_bound, d, 1)) << at << " dy " << d;
         ASSERT_TRUE(scaled(dgate[i], truth.first, slope_bound, u * d, 2)) << at;
+      }
+    });
+  }
+}
+
+// Random doubles seldom land where the rule is tightest.
+TEST(AccuracyOfDoubles, AroundMinimaAndInflections) {
+  for (const auto& [activation, centre] : {std::pair{gelu, -0.75}, {mish, -2.25}}) {
+    const Activation f = activation;
+    const Array<double> x = Normal<double>(400000, 1, 0.04, centre);
+    ForEachTarget([&] {
+      const Array<double> y = Forward(f, x), slope = Derivative(f, x);
+      for (size_t i = 0; i < x.size(); ++i) {
+        const Real at = x[i];
+        const Jet<Real> truth = Reference<double>(f, at);
+        ASSERT_TRUE(Within(y[i], truth.value, kValueUnits * ValueUnit<double>(f, at, truth))) << at;
+        ASSERT_TRUE(
+            Within(slope[i], truth.first, kDerivativeUnits * DerivativeUnit<double>(at, truth)))
+            << at;
       }
     });
   }

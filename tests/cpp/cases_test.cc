@@ -38,7 +38,8 @@ TYPED_TEST(FormatCases, SwigluOverflowsOnlyInF16) {
 
 TEST(Cases, Values) {
   ForEachTarget([] {
-    ExpectNear(Forward(gelu, Of<float>({-5.5, -6, -10})), {-1.044426e-7, -5.919526e-9, -7.619853e-23}, 1e-5);
+    ExpectNear(Forward(gelu, Of<float>({-5.5, -6, -10})),
+               {-1.044426e-7, -5.919526e-9, -7.619853e-23}, 1e-5);
     ExpectNear(Forward(gelu, Of<float>({1, 1.0004})), {0.8413447, 0.8417781});
     ExpectNear(Forward(silu, Of<float>({-90})), {-7.374611e-38});
     ExpectNear(Forward(hardswish, Of<float>({0x1.fffffep127})), {0x1.fffffep127}, 0);

@@ -46,7 +46,8 @@ struct Sum {
 template <class C>
 void ExpectSums(const Array<C>& got, const std::vector<Sum>& sums) {
   for (size_t c = 0; c < sums.size(); ++c) {
-    ASSERT_LE(std::abs(got[c] - sums[c].total), 4 * std::numeric_limits<C>::epsilon() * sums[c].scale)
+    ASSERT_LE(std::abs(got[c] - sums[c].total),
+              4 * std::numeric_limits<C>::epsilon() * sums[c].scale)
         << "channel " << c << ": " << got[c] << ", not " << sums[c].total;
   }
 }
@@ -80,9 +81,12 @@ TYPED_TEST(Channels, AffineAndItsGradients) {
           const Jet<Real> truth = Reference<C>(f, z);
           const Real gradient = truth.first * dy * a;
           return Within(y[i], truth.value, kValueUnits * ValueUnit<C>(f, z, truth)) &&
-                 Within(dx[i], gradient, kDerivativeUnits * DerivativeUnit<C>(z, truth) * std::abs(dy * a) + 2 * Ulp<C>(gradient));
+                 Within(dx[i], gradient,
+                        kDerivativeUnits * DerivativeUnit<C>(z, truth) * std::abs(dy * a) +
+                            2 * Ulp<C>(gradient));
         };
-        ASSERT_TRUE(holds(std::fma(a, x, b)) || holds(a * x + b)) << "round " << round << " at " << i;
+        ASSERT_TRUE(holds(std::fma(a, x, b)) || holds(a * x + b))
+            << "round " << round << " at " << i;
         const Real dz = Reference<C>(f, Real(a) * x + b).first * dy;
         scale_sums[c].Add(dz * x, dy * x);
         shift_sums[c % dshift.size()].Add(dz, dy);
@@ -104,7 +108,8 @@ TYPED_TEST(Channels, SwishAndItsGradients) {
       Array<C> dbeta(p.channels);
       const int axis = p.axis - static_cast<int>(round % 2 * p.shape.size());
       swish_forward(p.x_stored.view(), On(p.scale), axis, p.y.view());
-      swish_backward(p.x_stored.view(), On(p.scale), axis, p.dy_stored.view(), p.dx.view(), On(dbeta));
+      swish_backward(p.x_stored.view(), On(p.scale), axis, p.dy_stored.view(), p.dx.view(),
+                     On(dbeta));
       const Array<T> y = p.y.Values(), dx = p.dx.Values();
       std::vector<Sum> sums(p.channels);
       for (size_t i = 0; i < y.size(); ++i) {
@@ -113,7 +118,10 @@ TYPED_TEST(Channels, SwishAndItsGradients) {
         const Real dy = Decode(p.dy[i]);
         const Jet<Real> truth = Reference<C>(f, x);
         ASSERT_TRUE(Within(y[i], truth.value, kValueUnits * ValueUnit<C>(f, x, truth))) << x;
-        ASSERT_TRUE(Within(dx[i], truth.first * dy, kDerivativeUnits * DerivativeUnit<C>(x, truth) * std::abs(dy) + Ulp<C>(truth.first * dy))) << x;
+        ASSERT_TRUE(Within(dx[i], truth.first * dy,
+                           kDerivativeUnits * DerivativeUnit<C>(x, truth) * std::abs(dy) +
+                               Ulp<C>(truth.first * dy)))
+            << x;
         const Real term = x * x * Logistic(f.parameters[0] * x).first * dy;
         sums[p.ChannelOf(i)].Add(term, term * f.parameters[0] * x + 1e-25L);
       }
@@ -129,7 +137,8 @@ TYPED_TEST(Channels, ParametersInTheArraysOwnFormat) {
   const View rows = On({x.data(), {2, 2}});
   affine_forward(relu, rows, On(scale), On(shift), 1, On({y.data(), {2, 2}}));
   EXPECT_TRUE(SameBits(y, Of<T>({0, 0, 3, 0})));
-  affine_backward(relu, rows, On(scale), On(shift), 1, rows, On({y.data(), {2, 2}}), On(dscale), On(dshift));
+  affine_backward(relu, rows, On(scale), On(shift), 1, rows, On({y.data(), {2, 2}}), On(dscale),
+                  On(dshift));
   EXPECT_EQ(Decode(dscale[0]), 9);
   EXPECT_EQ(Decode(dscale[1]), 0);
   EXPECT_EQ(Decode(dshift[0]), 3);

@@ -36,13 +36,16 @@ void CheckRandomTables(std::mt19937& random) {
     for (In& each : q) each = static_cast<In>(random());
     Strided<In> stored(q, shape, random);
     Strided<Out> out({}, shape, random);
-    quantized_forward(f, stored.view(), {in_scale, in_zero}, {out_scale, out_zero}, axis, out.view());
+    quantized_forward(f, stored.view(), {in_scale, in_zero}, {out_scale, out_zero}, axis,
+                      out.view());
     const Array<Out> y = out.Values();
     const int64_t inner = Count({shape.begin() + axis + 1, shape.end()});
     for (int64_t i = 0; i < std::ssize(q); ++i) {
       const int64_t c = i / inner % channels;
-      const Real exact = Reference<double>(f, Real(q[i] - in_zero[0]) * in_scale[c]).value / out_scale[0];
-      const Real saturated = std::clamp<Real>(exact + out_zero[c], std::numeric_limits<Out>::min(), std::numeric_limits<Out>::max());
+      const Real exact =
+          Reference<double>(f, Real(q[i] - in_zero[0]) * in_scale[c]).value / out_scale[0];
+      const Real saturated = std::clamp<Real>(exact + out_zero[c], std::numeric_limits<Out>::min(),
+                                              std::numeric_limits<Out>::max());
       ASSERT_LE(std::abs(y[i] - saturated), 0.5 + 1e-9) << Describe(f) << " at " << i;
     }
   }

@@ -21,7 +21,8 @@ template <class R>
 Jet<R> Logistic(R z) {
   const R small = std::exp(-std::abs(z));
   const R bell = small / ((1 + small) * (1 + small));
-  return {(z > 0 ? 1 : small) / (1 + small), bell, bell * (z > 0 ? small - 1 : 1 - small) / (1 + small)};
+  return {(z > 0 ? 1 : small) / (1 + small), bell,
+          bell * (z > 0 ? small - 1 : 1 - small) / (1 + small)};
 }
 
 // x g(z(x))
@@ -99,7 +100,8 @@ Jet<R> Reference(const Activation& f, R x) {
 // The spacing of a format's numbers around y.
 template <class R>
 R Ulp(R y, int digits, R smallest_normal) {
-  const auto magnitude = static_cast<double>(std::min<R>(std::max(std::abs(y), smallest_normal), 0x1p1023));
+  const auto magnitude =
+      static_cast<double>(std::min<R>(std::max(std::abs(y), smallest_normal), 0x1p1023));
   const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(magnitude) >> 52 << 52);
   return R(binade) / R(int64_t{1} << (digits - 1));
 }
@@ -115,8 +117,9 @@ inline constexpr int kDerivativeUnits = 8;
 // The rule allows kValueUnits of this.
 template <class Computed, class R>
 R ValueUnit(const Activation& f, R x, const Jet<R>& truth) {
-  const bool strict = sizeof(Computed) == 4 && (f.kind == SELFGATE_SILU ||
-                      f.kind == SELFGATE_HARDSWISH || f.kind == SELFGATE_SIGMOID);
+  const bool strict =
+      sizeof(Computed) == 4 &&
+      (f.kind == SELFGATE_SILU || f.kind == SELFGATE_HARDSWISH || f.kind == SELFGATE_SIGMOID);
   return Ulp<Computed>(truth.value) + (strict ? 0 : std::abs(truth.first) * Ulp<Computed>(x));
 }
 

@@ -24,12 +24,14 @@ inline constexpr int kDigits = std::is_same_v<T, f16>    ? 11
                                : std::is_same_v<T, bf16> ? 8
                                                          : std::numeric_limits<Computed<T>>::digits;
 template <class T>
-inline constexpr Real kSmallestNormal =
-    std::is_same_v<T, f16> ? 0x1p-14 : std::numeric_limits<Computed<T>>::min();
+inline constexpr Real kSmallestNormal = std::is_same_v<T, f16>
+                                            ? 0x1p-14
+                                            : std::numeric_limits<Computed<T>>::min();
 template <class T>
-inline constexpr Real kLargest = std::is_same_v<T, f16>    ? 65504
-                                 : std::is_same_v<T, bf16> ? 0x1.fep127
-                                                           : std::numeric_limits<Computed<T>>::max();
+inline constexpr Real kLargest = std::is_same_v<T, f16> ? 65504
+                                 : std::is_same_v<T, bf16>
+                                     ? 0x1.fep127
+                                     : std::numeric_limits<Computed<T>>::max();
 
 inline double Decode(double x) { return x; }
 inline double Decode(bf16 x) { return std::bit_cast<float>(uint32_t{x.bits} << 16); }
@@ -104,7 +106,8 @@ Array<T> Derivative(const Activation& f, const Array<T>& x) {
 
 template <class T>
 bool SameBits(const T* a, const T* b, size_t count) {
-  return std::memcmp(static_cast<const void*>(a), static_cast<const void*>(b), count * sizeof(T)) == 0;
+  return std::memcmp(static_cast<const void*>(a), static_cast<const void*>(b), count * sizeof(T)) ==
+         0;
 }
 
 template <class T>
@@ -115,10 +118,11 @@ bool SameBits(const Array<T>& a, const Array<T>& b) {
 // Every activation with its defaults, then parameters that reach other branches.
 inline std::vector<Activation> Activations() {
   std::vector<Activation> all;
-  for (int kind = 0; selfgate_name(kind) != nullptr; ++kind) all.push_back(parse(selfgate_name(kind)));
-  all.insert(all.end(), {swish(1.702), swish(-0.3), swish(0), swish(1e-36), swish(1e30),
-                         hardsigmoid(0.2), hardsigmoid(-0.7, 0.1), hardsigmoid(0, 0.25),
-                         leaky_relu(0), leaky_relu(-2.5)});
+  for (int kind = 0; selfgate_name(kind) != nullptr; ++kind)
+    all.push_back(parse(selfgate_name(kind)));
+  all.insert(all.end(),
+             {swish(1.702), swish(-0.3), swish(0), swish(1e-36), swish(1e30), hardsigmoid(0.2),
+              hardsigmoid(-0.7, 0.1), hardsigmoid(0, 0.25), leaky_relu(0), leaky_relu(-2.5)});
   return all;
 }
 

@@ -16,7 +16,9 @@ def enter(cell: Cell, inputs: Inputs) -> Entry:
     if cell.dtype == "int8":
         run = partial(sg.quantized_forward, f, x, *QUANTIZATION, out=out)
     elif cell.function != "swiglu":
-        run = partial(sg.backward, f, x, dy, out) if cell.backward else partial(sg.forward, f, x, out)
+        run = (
+            partial(sg.backward, f, x, dy, out) if cell.backward else partial(sg.forward, f, x, out)
+        )
     elif cell.backward:
         run = partial(sg.gated_backward, f, x, up, dy, (out, np.empty_like(x)))
     else:
@@ -49,5 +51,7 @@ class Truth:
 
     def largest_error(self, result: Array) -> float:
         counted = np.isfinite(self.units)
-        errors = np.abs(result.astype(np.float64).ravel() - self.values)[counted] / self.units[counted]
+        errors = (
+            np.abs(result.astype(np.float64).ravel() - self.values)[counted] / self.units[counted]
+        )
         return float(np.nan_to_num(errors, nan=np.inf).max(initial=0))

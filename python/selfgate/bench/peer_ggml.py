@@ -10,8 +10,18 @@ import numpy as np
 from selfgate.bench.cells import Cell, Contestant, Entry, Inputs
 from selfgate.npy import Array
 
-UNARY = {"silu": "silu", "gelu": "gelu_erf", "gelu_tanh": "gelu", "hardswish": "hardswish", "relu": "relu"}
-DTYPES = {"float32": ggml.GGML_TYPE_F32, "float16": ggml.GGML_TYPE_F16, "bfloat16": ggml.GGML_TYPE_BF16}
+UNARY = {
+    "silu": "silu",
+    "gelu": "gelu_erf",
+    "gelu_tanh": "gelu",
+    "hardswish": "hardswish",
+    "relu": "relu",
+}
+DTYPES = {
+    "float32": ggml.GGML_TYPE_F32,
+    "float16": ggml.GGML_TYPE_F16,
+    "bfloat16": ggml.GGML_TYPE_BF16,
+}
 
 
 def _has(cell: Cell) -> bool:
@@ -46,10 +56,12 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
     graph = ggml.ggml_new_graph(context)
     ggml.ggml_build_forward_expand(graph, y)
     plan = ggml.ggml_graph_plan(graph, 1, None)
-    entry = Entry(lambda: ggml.ggml_graph_compute(graph, ctypes.byref(plan)), lambda: contents(y).copy())
+    entry = Entry(
+        lambda: ggml.ggml_graph_compute(graph, ctypes.byref(plan)), lambda: contents(y).copy()
+    )
     weakref.finalize(entry, ggml.ggml_free, context)
     return entry
 
 
 def contestants() -> dict[str, tuple[str, Contestant]]:
-    return {"ggml": (f"ggml-python {version('ggml-python')}", enter)}
+    return {"ggml": (f"from ggml-python {version('ggml-python')}", enter)}

@@ -50,9 +50,30 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
     shape = (c_int64 * 12)(inputs.x.size)
     flat = _create("memory_desc_create_with_tag", 1, shape, DTYPES[cell.dtype], FLAT)
     try:
-        plan = _create("eltwise_forward_primitive_desc_create", engine, TRAINING, algorithm, flat, flat, alpha, beta, None)
+        plan = _create(
+            "eltwise_forward_primitive_desc_create",
+            engine,
+            TRAINING,
+            algorithm,
+            flat,
+            flat,
+            alpha,
+            beta,
+            None,
+        )
         if cell.backward:
-            plan = _create("eltwise_backward_primitive_desc_create", engine, algorithm, flat, flat, flat, alpha, beta, plan, None)
+            plan = _create(
+                "eltwise_backward_primitive_desc_create",
+                engine,
+                algorithm,
+                flat,
+                flat,
+                flat,
+                alpha,
+                beta,
+                plan,
+                None,
+            )
     except NotImplementedError:  # This CPU lacks the instructions that oneDNN wants for the dtype.
         return None
     primitive = _create("primitive_create", plan)
@@ -60,7 +81,10 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
     roles: dict[int, Array] = {DIFF_DST: inputs.dy, DIFF_SRC: out} if cell.backward else {DST: out}
     roles[SRC] = inputs.x
     arguments = (Argument * len(roles))(
-        *((role, _create("memory_create", flat, engine, c_void_p(array.ctypes.data))) for role, array in roles.items())
+        *(
+            (role, _create("memory_create", flat, engine, c_void_p(array.ctypes.data)))
+            for role, array in roles.items()
+        )
     )
 
     def run() -> None:

@@ -49,7 +49,10 @@ def eager(cell: Cell, inputs: Inputs) -> Entry | None:
         "mish": (lambda: aten.mish.out(x, out=y), lambda: aten.mish_backward(dy, x)),
         "swiglu": (
             lambda: aten.silu.out(x, out=y).mul_(up),
-            lambda: (silu_backward(torch.mul(dy, up, out=y), x), aten.silu.out(x, out=spare).mul_(dy)),
+            lambda: (
+                silu_backward(torch.mul(dy, up, out=y), x),
+                aten.silu.out(x, out=spare).mul_(dy),
+            ),
         ),
         "hardswish": (lambda: aten.hardswish.out(x, out=y), lambda: aten.hardswish_backward(dy, x)),
         "relu": (

@@ -3,12 +3,11 @@
 from importlib.metadata import version
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from selfgate.bench.cells import BETA, QUANTIZATION, Cell, Contestant, Entry, Inputs
-
-import numpy as np
 
 # Each step is an operator and its inputs. Tensors 0 to 2 are x, up and beta; results follow.
 STEPS = {
@@ -64,4 +63,4 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
 
 
 def contestants() -> dict[str, tuple[str, Contestant]]:
-    return {"XNNPACK": (f"LiteRT {version('ai-edge-litert')}", enter)}
+    return {"XNNPACK": (f"in LiteRT {version('ai-edge-litert')}", enter)}

@@ -49,13 +49,17 @@ def _select(only: Sequence[str]) -> list[Cell]:
     functions = {cell.function for cell in CELLS}
     dtypes = {cell.dtype for cell in CELLS}
     if unknown := set(only) - functions - dtypes:
-        raise ValueError(f"cannot time {min(unknown)}; choose from {', '.join(sorted(functions | dtypes))}")
+        raise ValueError(
+            f"cannot time {min(unknown)}; choose from {', '.join(sorted(functions | dtypes))}"
+        )
     functions = functions & set(only) or functions
     dtypes = dtypes & set(only) or dtypes
     return [cell for cell in CELLS if cell.function in functions and cell.dtype in dtypes]
 
 
-def _measure(cell: Cell, floats: Sequence[Array], contestants: dict[str, Contestant]) -> dict[str, Any]:
+def _measure(
+    cell: Cell, floats: Sequence[Array], contestants: dict[str, Contestant]
+) -> dict[str, Any]:
     if cell.dtype == "int8":
         floats = [np.clip(np.rint(array / QUANTIZATION[0]), -128, 127) for array in floats]
     inputs = Inputs(*(array.astype(cell.dtype) for array in floats))
@@ -69,7 +73,9 @@ def _measure(cell: Cell, floats: Sequence[Array], contestants: dict[str, Contest
         "dtype": cell.dtype,
         "pass": "backward" if cell.backward else "forward",
         "ns_per_element": {name: time * 1e9 / inputs.x.size for name, time in seconds.items()},
-        "largest_error": {name: error if math.isfinite(error) else None for name, error in errors.items()},
+        "largest_error": {
+            name: error if math.isfinite(error) else None for name, error in errors.items()
+        },
         "speedup": fastest_peer and fastest_peer / seconds["selfgate"],
     }
 

@@ -20,8 +20,16 @@ struct Gelu : Smooth<Base::kTwo, 96> {  // Leaves room for Q.
   template <class E, class V, class M = typename E::Mode>
   SELFGATE_INLINE V Value(const E& e, V x) const {
     const V a = Distance<M>(x);
-    const V tail = e.Top() * MillsNumerator(M{}, a) / (e.Bottom() * MillsDenominator(M{}, a));
-    return AtLeast(x, -0.0) - e.Attenuate(a * tail);
+    const V p = MillsNumerator(M{}, a);
+    const V q = MillsDenominator(M{}, a);
+    V tail = e.Top() * p / (e.Bottom() * q);
+    if constexpr (M::kPrecision == Precision::kDouble) {
+      // Longer polynomials round more, so f64 pays a second division for a shorter chain.
+      const V ratio = p / (q * e.scale);
+      tail = MulAdd(ratio, (e.odd + e.odd) / (e.Even() - e.odd), ratio);
+    }
+    const V y = NegMulAdd(a, tail, AtLeast(x, -0.0));
+    return M::kWide ? IfThenElse(x > 0, y, e.Attenuate(y)) : y;
   }
 
   // At -a the derivative is Φ(-a) - a φ(a).

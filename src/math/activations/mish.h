@@ -29,7 +29,9 @@ struct Mish : Smooth<Base::kTwo, 59> {  // b² has to stay finite.
     const V w = e.Top() * (e.Top() + twice_b);
     const V inverse = 1 / MulAdd(twice_b, e.Bottom(), w);
     const V weight = x * MulAdd(e.Top(), e.Top(), w);  // 2x t (t + b)
-    const V slope = MulAdd(weight, twice_b * e.Bottom() * inverse, w) * inverse;
+    // 2b² / total. The sum below cancels for negative x, where this spelling rounds less.
+    const V rest = IfThenElse(x > 0, twice_b * e.Bottom() * inverse, NegMulAdd(w, inverse, 1));
+    const V slope = MulAdd(weight, rest, w) * inverse;
     return e.Saturate(e.Attenuate(slope), 1);
   }
 };

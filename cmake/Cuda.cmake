@@ -1,0 +1,13 @@
+# The CUDA back end. Code for sm_90 comes with its PTX, which later GPUs compile when they load it.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+
+add_library(selfgate_cuda OBJECT ${selfgate_cuda_kernels} src/cuda/runtime.cc)
+set_target_properties(selfgate_cuda PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+target_compile_options(selfgate_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false
+  -Xfatbin=-compress-all -Xptxas=--warn-on-local-memory-usage,--warn-on-spills>)
+target_link_libraries(selfgate_cuda PRIVATE CUDA::cudart_static)
+list(APPEND selfgate_libraries CUDA::cudart_static)

@@ -1,0 +1,122 @@
+"""Sends each form to a kernel, to an autograd node, or to PyTorch's own ops.
+
+Input that the kernels would refuse goes to PyTorch's ops too, and so gets PyTorch's own exception.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, is_grad_enabled
+from torch.autograd.graph import increment_version
+
+from selfgate._core import Tensors
+from selfgate.torch import autograd, native
+from selfgate.torch.eager import can_overwrite, is_plain, runs_eagerly
+from selfgate.torch.native import Function, kernel
+
+# Their backward needs only the output, which the next layer keeps anyway.
+_SAVES_OUTPUT = frozenset(("relu", "sigmoid", "tanh"))
+_HAS_INPLACE = frozenset(("silu", "hardswish", "mish", "relu", "relu6", "leaky_relu"))
+_forward = Tensors.forward
+
+# These look at shapes, so torch.fx has to record them whole.
+_halves, _native_swish = native.halves, native.swish
+torch.fx.wrap("_halves")
+torch.fx.wrap("_native_swish")
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def activate(f: Function, x: Tensor, inplace: bool = False) -> Tensor:
+    if inplace:
+        return _overwrite(f, x)
+    if not runs_eagerly(x):
+        return f.native(x)
+    if not (x.requires_grad and is_grad_enabled()):
+        return _forward(kernel(f), x)
+    return f.native(x) if f.name in _SAVES_OUTPUT else autograd.Activate.apply(x, f, None)
+
+
+def _overwrite(f: Function, x: Tensor) -> Any:
+    if runs_eagerly(x) and can_overwrite(x):
+        if not (x.requires_grad and is_grad_enabled()):
+            increment_version(x)
+            return _forward(kernel(f), x, x)
+        if f.name not in _SAVES_OUTPUT:
+            return autograd.Activate.apply(x.clone(), f, x)
+    if f.name in _HAS_INPLACE:
+        return getattr(F, f.name)(x, *f.parameters, inplace=True)
+    return x.copy_(f.native(x.clone()))
+
+
+def gated(f: Function, gate: Tensor, up: Tensor | None, dim: int, gate_first: bool) -> Tensor:
+    if runs_eagerly(gate) and (
+        gate.size(dim) % 2 == 0
+        if up is None
+        else is_plain(up)
+        and (up.shape, up.dtype, up.device) == (gate.shape, gate.dtype, gate.device)
+    ):
+        if _needs_gradient(gate, up):
+            return autograd.Gated.apply(gate, up, f, (dim, gate_first))
+        return Tensors.gated(kernel(f), gate, up, None, dim, gate_first)
+    if up is None:
+        gate, up = _halves(gate, dim, gate_first)
+    return activate(f, gate) * up
+
+
+def swish(x: Tensor, beta: Tensor, dim: int) -> Tensor:
+    if (
+        runs_eagerly(x)
+        and is_plain(beta)
+        and beta.device == x.device
+        and beta.shape in ((), (1,), x.shape[dim:][:1])
+    ):
+        if _needs_gradient(x, beta):
+            return autograd.Swish.apply(x, beta, dim)
+        return Tensors.swish(x, beta, None, dim)
+    return _native_swish(x, beta, dim)
+
+
+def _fuses_with_norm(x: Tensor, per_channel: tuple[Tensor | None, ...]) -> bool:
+    if not (runs_eagerly(x) and x.is_cpu and x.numel()):
+        return False
+    shape = x.shape[1:2]
+    dtypes = set()
+    for values in per_channel:
+        if values is not None:
+            if not (is_plain(values) and values.is_cpu and values.shape == shape):
+                return False
+            dtypes.add(values.dtype)
+    return dtypes <= {x.dtype} or (dtypes == {torch.float32} and x.element_size() == 2)
+
+
+def norm_activate(f: Function, norm: Any, x: Tensor, may_overwrite: bool = False) -> Tensor:
+    """f(norm(x)), for a module with a BatchNorm's attributes."""
+    momentum = norm.momentum or 0.0
+    if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
+        norm.num_batches_tracked.add_(1)
+        if norm.momentum is None:
+            momentum = 1 / float(norm.num_batches_tracked)
+    frozen = norm.training and not norm.track_running_stats
+    mean, variance = (None, None) if frozen else (norm.running_mean, norm.running_var)
+    training = norm.training or mean is None
+    weight, bias = norm.weight, norm.bias
+    if not _fuses_with_norm(x, (mean, variance, weight, bias)):
+        return activate(
+            f, F.batch_norm(x, mean, variance, weight, bias, training, momentum, norm.eps)
+        )
+    if training and mean is not None and variance is not None:
+        increment_version((mean, variance))
+    if training or _needs_gradient(x, weight, bias):
+        return autograd.NormActivate.apply(
+            x, weight, bias, f, (mean, variance), (training, momentum, norm.eps)
+        )
+    out = x if may_overwrite and can_overwrite(x) else None
+    if out is not None:
+        increment_version(out)
+    return Tensors.batch_norm(
+        kernel(f), x, (mean, variance, weight, bias), False, norm.eps, None, None, 0.0, out
+    )

@@ -1,0 +1,7 @@
+#include "cuda/format.h"
+
+namespace selfgate::cuda {
+
+const Launchers kF16 = MakeLaunchers<math::F16>(math::Activations{});
+
+}  // namespace selfgate::cuda

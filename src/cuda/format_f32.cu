@@ -1,0 +1,7 @@
+#include "cuda/format.h"
+
+namespace selfgate::cuda {
+
+const Launchers kF32 = MakeLaunchers<float>(math::Activations{});
+
+}  // namespace selfgate::cuda

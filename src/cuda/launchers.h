@@ -1,0 +1,24 @@
+// The kernels of one storage format, as tables of host functions.
+#pragma once
+
+#include "api/backend.h"
+#include "cuda/runtime.h"
+#include "math/activations.h"
+
+namespace selfgate::cuda {
+
+struct Launchers {
+  using Element = void (*)(Queue&, const Call&);
+  using Channel = void (*)(Queue&, const Call&, const ChannelArguments&);
+
+  Element element[math::Activations::kCount][math::kFormCount];
+  Channel affine[math::Activations::kCount][2];  // Forward, backward.
+  Channel swish[2];
+};
+
+// One source file each, so that they compile side by side.
+extern const Launchers kF32, kF64, kF16, kBf16;
+
+void LookUp(Queue& queue, const Call& call, Channels channels, std::span<const uint8_t> tables);
+
+}  // namespace selfgate::cuda
