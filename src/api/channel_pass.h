@@ -29,6 +29,7 @@ class ChannelPass {
    public:
     T* operand[math::kMaxOperands];
     int64_t count;
+    cpu::Traffic traffic;  // The arrays themselves, for the activation to prefetch meanwhile.
 
     template <class Visit>
     void ForEachRun(Visit visit) const {
@@ -171,7 +172,7 @@ class ChannelPass {
     const cpu::FormatKernels& format = *kernels_.format[call_.dtype];
     const bool narrow = format.widen != nullptr;
     alignas(64) float widened[3][kTileSize];
-    ForEachTile(layout, begin, end, kTileSize, [&](void* const* stored, int64_t at, int64_t count) {
+    ForEachTile(layout, begin, end, kTileSize / 2, [&](void* const* stored, int64_t at, int64_t count) {
       Tile tile{};
       tile.count = count;
       tile.pass_ = this;
@@ -181,6 +182,7 @@ class ChannelPass {
         tile.operand[k] = static_cast<T*>(narrow ? widened[k] : stored[k]);
         if (narrow && k < layout.inputs()) format.widen(stored[k], widened[k], count);
       }
+      tile.traffic = {{stored[0], stored[layout.count() / 2], stored[layout.count() - 1], stored[0]}, false};
       visit(tile);
       for (int k = layout.inputs(); narrow && k < layout.count(); ++k) {
         format.narrow(widened[k], stored[k], count);

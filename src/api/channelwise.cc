@@ -57,7 +57,7 @@ void SwishForward(const Call& call, Channels channels, const ChannelLines& betas
       alignas(64) T beta[kTileSize];
       SpreadScales(pass, tile, beta);
       void* const pointers[] = {tile.operand[0], beta, tile.operand[1]};
-      swish(pointers, tile.count);
+      swish(pointers, tile.count, tile.traffic);
     });
   });
 }
@@ -70,7 +70,7 @@ ChannelSums SwishBackward(const Call& call, Channels channels, const ChannelLine
       alignas(64) T beta[kTileSize];  // Then its gradient's terms.
       SpreadScales(pass, tile, beta);
       void* const pointers[] = {tile.operand[0], beta, tile.operand[1], tile.operand[2], beta};
-      swish(pointers, tile.count);
+      swish(pointers, tile.count, tile.traffic);
       SumMoments(pass, tile, beta);
     });
   });
@@ -85,7 +85,7 @@ void AffineForward(const Call& call, Channels channels, const ChannelLines& line
       alignas(64) T z[kTileSize];
       ApplyLines<T>(pass, tile, nullptr, z);
       void* const pointers[] = {z, tile.operand[1]};
-      activate(pointers, tile.count);
+      activate(pointers, tile.count, tile.traffic);
     });
   });
 }
@@ -97,7 +97,7 @@ ChannelSums AffineBackward(const Call& call, Channels channels, const ChannelLin
       alignas(64) T z[kTileSize];  // Then dz.
       ApplyLines<T>(pass, tile, nullptr, z);
       void* const pointers[] = {z, tile.operand[1], z};
-      differentiate(pointers, tile.count);
+      differentiate(pointers, tile.count, tile.traffic);
       tile.SumEachRun([&](const auto& run) {
         pass.loops().project[run.each](run.line, tile.operand[0] + run.offset, z + run.offset,
                                        tile.operand[2] + run.offset, run.first, run.second,

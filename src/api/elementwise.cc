@@ -14,7 +14,7 @@ constexpr int64_t kBlock = 1 << 14;
 constexpr int64_t kShortCall = 2048;
 constexpr uintptr_t kCacheLine = 64;
 // Past a typical last-level cache, an output would be evicted before anyone reads it.
-const int64_t kStreamingBytes = atol(getenv("SB")) << 20;
+constexpr int64_t kStreamingBytes = int64_t{48} << 20;
 
 // An in-place output is in the cache already, and two outputs have to reach alignment together.
 bool ShouldStream(const Layout& layout) {
@@ -33,7 +33,10 @@ void RunContiguous(const ElementRun& run, const Layout& layout, int64_t begin, i
                    bool stream) {
   void* pointers[math::kMaxOperands];
   for (int k = 0; k < layout.count(); ++k) pointers[k] = layout[k].data + begin * run.element_size;
-  run(pointers, end - begin, stream);
+  cpu::Traffic traffic = run.InputTraffic(pointers);
+  traffic.stream = stream;
+  if (!stream) traffic.upcoming[run.inputs] = pointers[run.inputs];
+  run(pointers, end - begin, traffic);
 }
 
 // Stores that straddle cache lines are slower, and cannot stream.
@@ -101,7 +104,7 @@ void ElementRun::RunPadded(void* const* pointers, size_t begin, size_t count) co
     std::memset(padded[k], 0, sizeof padded[k]);
     std::memcpy(padded[k], at(k), count * element_size);
   }
-  kernel(parameters, buffers, step, false);
+  kernel(parameters, buffers, step, InputTraffic(buffers));
   for (int k = inputs; k < operands; ++k) std::memcpy(at(k), padded[k], count * element_size);
 }
 

@@ -15,10 +15,19 @@ struct ElementRun {
   int operands;
   int element_size;
 
-  void operator()(void* const* pointers, size_t count, bool stream = false) const {
+  void operator()(void* const* pointers, size_t count, const cpu::Traffic& traffic) const {
     const size_t whole = count & ~(step - 1);
-    if (whole != 0) kernel(parameters, pointers, whole, stream);
+    if (whole != 0) kernel(parameters, pointers, whole, traffic);
     if (whole != count) RunPadded(pointers, whole, count - whole);
+  }
+
+  void operator()(void* const* pointers, size_t count) const {
+    (*this)(pointers, count, InputTraffic(pointers));
+  }
+
+  // Prefetches the inputs alone.
+  cpu::Traffic InputTraffic(void* const* pointers) const {
+    return {{pointers[0], pointers[inputs > 1 ? 1 : 0], pointers[inputs - 1], pointers[0]}, false};
   }
 
  private:

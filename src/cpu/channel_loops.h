@@ -8,7 +8,7 @@ namespace selfgate::cpu::SELFGATE_TARGET {
 // With kEach, every element has its own coefficients and sums; otherwise the run shares them.
 template <class T, bool kEach>
 struct ChannelLoops {
-  static void Affine(Line<T> line, const T* x, const T* addend, T* out, size_t count) {
+  static void Affine(const Line<T>& line, const T* x, const T* addend, T* out, size_t count) {
     const Coefficient centre(line.centre), scale(line.scale), shift(line.shift);
     const auto at = [&](auto d, size_t i) {
       return hn::MulAdd(hn::Sub(hn::LoadU(d, x + i), centre(d, i)), scale(d, i), shift(d, i));
@@ -22,14 +22,14 @@ struct ChannelLoops {
     }
   }
 
-  static void Moments(Line<T> line, const T* x, T* first, T* second, size_t count) {
+  static void Moments(const Line<T>& line, const T* x, T* first, T* second, size_t count) {
     const Coefficient centre(line.centre);
     Accumulate(first, second, count, [&](auto d, size_t i, auto& weight, auto& offset) {
       weight = offset = hn::Sub(hn::LoadU(d, x + i), centre(d, i));
     });
   }
 
-  static void Project(Line<T> line, const T* x, const T* dz, T* dx, T* first, T* second,
+  static void Project(const Line<T>& line, const T* x, const T* dz, T* dx, T* first, T* second,
                       size_t count) {
     const Coefficient centre(line.centre), scale(line.scale);
     Accumulate(first, second, count, [&](auto d, size_t i, auto& weight, auto& offset) {
@@ -39,7 +39,7 @@ struct ChannelLoops {
     });
   }
 
-  static void Spread(Line<T> line, T* out, size_t count) {
+  static void Spread(const Line<T>& line, T* out, size_t count) {
     const Coefficient scale(line.scale);
     ForEach(count, [&](auto d, size_t i) { hn::StoreU(scale(d, i), d, out + i); });
   }

@@ -9,8 +9,8 @@ namespace selfgate::cpu::SELFGATE_TARGET {
 template <class Shape, template <class> class Activation, class Stored>
 class ElementLoop {
  public:
-  static void Run(const double* parameters, void* const* operands, size_t count, bool stream) {
-    ElementLoop loop(parameters, operands, stream);
+  static void Run(const double* parameters, void* const* operands, size_t count, const Traffic& traffic) {
+    ElementLoop loop(parameters, operands, traffic);
     if constexpr (F::kSmooth) {
       for (size_t begin = 0; begin < count; begin += kTile) {
         const size_t end = count - begin < kTile ? count : begin + kTile;
@@ -28,8 +28,10 @@ class ElementLoop {
   static constexpr math::Precision kPrecision = math::kPrecisionOf<Stored>;
   static constexpr size_t kTile = 512;
 
-  SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands, bool stream)
-      : f_(parameters), stream_(stream) {
+  SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands, const Traffic& traffic)
+      : f_(parameters), stream_(traffic.stream) {
+    HWY_UNROLL(4)
+    for (int k = 0; k <= Shape::kInputs; ++k) upcoming_[k] = static_cast<const Stored*>(traffic.upcoming[k]);
     HWY_UNROLL(5)
     for (int k = 0; k < Shape::kInputs + Shape::kOutputs; ++k) {
       operands_[k] = static_cast<Stored*>(operands[k]);
@@ -87,9 +89,9 @@ class ElementLoop {
 
   // The first pass reads in bursts, which the hardware's own prefetching does not keep up with.
   SELFGATE_INLINE void Prefetch(size_t i) const {
-    constexpr size_t kAhead = 4096 / sizeof(Stored);
-    HWY_UNROLL(3)
-    for (int k = 0; k < Shape::kInputs; ++k) __builtin_prefetch(operands_[k] + i + kAhead);
+    constexpr size_t kAhead = 2560 / sizeof(Stored);
+    HWY_UNROLL(4)
+    for (int k = 0; k <= Shape::kInputs; ++k) __builtin_prefetch(upcoming_[k] + i + kAhead);
   }
 
   SELFGATE_INLINE void Store(const V* out, size_t i) const {
@@ -102,6 +104,7 @@ class ElementLoop {
 
   F f_;
   Stored* operands_[Shape::kInputs + Shape::kOutputs];
+  const Stored* upcoming_[Shape::kInputs + 1];
   bool stream_;
 };
 

@@ -14,10 +14,18 @@ namespace selfgate::cpu {
 // No instruction set has a longer step.
 inline constexpr size_t kMaxStep = 32;
 
-// Operands are the form's inputs, then its outputs. `count` is a multiple of the step. With
-// `stream`, the outputs bypass the cache and are aligned to 64 bytes.
+// How a kernel treats memory.
+struct Traffic {
+  // It prefetches ahead of as many of these as it has inputs, plus one, in step with its operands.
+  // They differ from the operands where those are copies that the caller makes tile by tile.
+  const void* upcoming[4];
+  // The outputs bypass the cache. They have to be aligned to 64 bytes.
+  bool stream;
+};
+
+// Operands are the form's inputs, then its outputs. `count` is a multiple of the step.
 using ElementKernel = void (*)(const double* parameters, void* const* operands, size_t count,
-                               bool stream);
+                               const Traffic& traffic);
 
 // Loops for one storage format.
 struct FormatKernels {
@@ -41,14 +49,14 @@ struct Line {
 template <class T>
 struct ChannelKernels {
   // out = line(x), plus `addend` unless that is null.
-  void (*affine[2])(Line<T> line, const T* x, const T* addend, T* out, size_t count);
+  void (*affine[2])(const Line<T>& line, const T* x, const T* addend, T* out, size_t count);
   // first += Σ (x - centre), second += Σ (x - centre)².
-  void (*moments[2])(Line<T> line, const T* x, T* first, T* second, size_t count);
+  void (*moments[2])(const Line<T>& line, const T* x, T* first, T* second, size_t count);
   // first += Σ dz, second += Σ dz (x - centre), dx = dz scale.
-  void (*project[2])(Line<T> line, const T* x, const T* dz, T* dx, T* first, T* second,
+  void (*project[2])(const Line<T>& line, const T* x, const T* dz, T* dx, T* first, T* second,
                      size_t count);
   // out = line.scale
-  void (*spread[2])(Line<T> line, T* out, size_t count);
+  void (*spread[2])(const Line<T>& line, T* out, size_t count);
   ElementKernel beta_forward;
   ElementKernel beta_backward;
 };
