@@ -2,6 +2,7 @@
 // coefficients at hand and per-channel sums kept.
 #pragma once
 
+#include <new>
 #include <vector>
 
 #include "api/backend.h"
@@ -11,6 +12,17 @@
 #include "cpu/kernels.h"
 
 namespace selfgate {
+
+// Vectors that straddle cache lines are slow to load and slower to store.
+template <class T>
+struct LineAligned {
+  using value_type = T;
+  T* allocate(size_t count) {
+    return static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{64}));
+  }
+  void deallocate(T* memory, size_t /*count*/) { ::operator delete (memory, std::align_val_t{64}); }
+  bool operator==(const LineAligned&) const = default;
+};
 
 template <class T>
 class ChannelPass {
@@ -172,32 +184,35 @@ class ChannelPass {
     const cpu::FormatKernels& format = *kernels_.format[call_.dtype];
     const bool narrow = format.widen != nullptr;
     alignas(64) float widened[3][kTileSize];
-    ForEachTile(layout, begin, end, kTileSize / 2, [&](void* const* stored, int64_t at, int64_t count) {
-      Tile tile{};
-      tile.count = count;
-      tile.pass_ = this;
-      tile.position_ = at;
-      tile.block_ = block;
-      for (int k = 0; k < layout.count(); ++k) {
-        tile.operand[k] = static_cast<T*>(narrow ? widened[k] : stored[k]);
-        if (narrow && k < layout.inputs()) format.widen(stored[k], widened[k], count);
-      }
-      tile.traffic = {{stored[0], stored[layout.count() / 2], stored[layout.count() - 1], stored[0]}, false};
-      visit(tile);
-      for (int k = layout.inputs(); narrow && k < layout.count(); ++k) {
-        format.narrow(widened[k], stored[k], count);
-      }
-    });
+    ForEachTile(
+        layout, begin, end, kTileSize / 2, [&](void* const* stored, int64_t at, int64_t count) {
+          Tile tile{};
+          tile.count = count;
+          tile.pass_ = this;
+          tile.position_ = at;
+          tile.block_ = block;
+          for (int k = 0; k < layout.count(); ++k) {
+            tile.operand[k] = static_cast<T*>(narrow ? widened[k] : stored[k]);
+            if (narrow && k < layout.inputs()) format.widen(stored[k], widened[k], count);
+          }
+          tile.traffic = {
+              {stored[0], stored[layout.count() / 2], stored[layout.count() - 1], stored[0]},
+              false};
+          visit(tile);
+          for (int k = layout.inputs(); narrow && k < layout.count(); ++k) {
+            format.narrow(widened[k], stored[k], count);
+          }
+        });
   }
 
   const Call& call_;
   const cpu::Kernels& kernels_;
   Channels channels_;
   bool each_;
-  int64_t period_;               // Slots until the coefficients repeat.
-  std::vector<T> coefficients_;  // Centres, scales and shifts, by slot.
+  int64_t period_;                               // Slots until the coefficients repeat.
+  std::vector<T, LineAligned<T>> coefficients_;  // Centres, scales and shifts, by slot.
   std::vector<double> rounding_;
-  std::vector<T> short_sums_;
+  std::vector<T, LineAligned<T>> short_sums_;
   std::vector<double> block_sums_;
 };
 

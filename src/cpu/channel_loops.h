@@ -17,6 +17,8 @@ struct ChannelLoops {
       ForEach(count, [&](auto d, size_t i) { hn::StoreU(at(d, i), d, out + i); });
     } else {
       ForEach(count, [&](auto d, size_t i) {
+        __builtin_prefetch(x + i + kAhead);
+        __builtin_prefetch(addend + i + kAhead);
         hn::StoreU(hn::Add(at(d, i), hn::LoadU(d, addend + i)), d, out + i);
       });
     }
@@ -25,6 +27,7 @@ struct ChannelLoops {
   static void Moments(const Line<T>& line, const T* x, T* first, T* second, size_t count) {
     const Coefficient centre(line.centre);
     Accumulate(first, second, count, [&](auto d, size_t i, auto& weight, auto& offset) {
+      __builtin_prefetch(x + i + kAhead);
       weight = offset = hn::Sub(hn::LoadU(d, x + i), centre(d, i));
     });
   }
@@ -46,6 +49,7 @@ struct ChannelLoops {
 
  private:
   static constexpr size_t kLanes = kVectorLanes<T>;
+  static constexpr size_t kAhead = 4096 / sizeof(T);  // For passes with no activation to prefetch.
   static constexpr Tag<T> kFull{};
   static constexpr hn::CappedTag<T, 1> kOne{};
 

@@ -9,7 +9,8 @@ namespace selfgate::cpu::SELFGATE_TARGET {
 template <class Shape, template <class> class Activation, class Stored>
 class ElementLoop {
  public:
-  static void Run(const double* parameters, void* const* operands, size_t count, const Traffic& traffic) {
+  static void Run(const double* parameters, void* const* operands, size_t count,
+                  const Traffic& traffic) {
     ElementLoop loop(parameters, operands, traffic);
     if constexpr (F::kSmooth) {
       for (size_t begin = 0; begin < count; begin += kTile) {
@@ -28,10 +29,12 @@ class ElementLoop {
   static constexpr math::Precision kPrecision = math::kPrecisionOf<Stored>;
   static constexpr size_t kTile = 512;
 
-  SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands, const Traffic& traffic)
+  SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands,
+                              const Traffic& traffic)
       : f_(parameters), stream_(traffic.stream) {
     HWY_UNROLL(4)
-    for (int k = 0; k <= Shape::kInputs; ++k) upcoming_[k] = static_cast<const Stored*>(traffic.upcoming[k]);
+    for (int k = 0; k <= Shape::kInputs; ++k)
+      upcoming_[k] = static_cast<const Stored*>(traffic.upcoming[k]);
     HWY_UNROLL(5)
     for (int k = 0; k < Shape::kInputs + Shape::kOutputs; ++k) {
       operands_[k] = static_cast<Stored*>(operands[k]);

@@ -27,11 +27,16 @@ struct Mish : Smooth<Base::kTwo, 59> {  // b² has to stay finite.
   SELFGATE_INLINE V Derivative(const E& e, V x) const {
     const V twice_b = e.Bottom() + e.Bottom();
     const V w = e.Top() * (e.Top() + twice_b);
-    const V inverse = 1 / MulAdd(twice_b, e.Bottom(), w);
+    const V twice_b_squared = twice_b * e.Bottom();
+    const V total = w + twice_b_squared;
     const V weight = x * MulAdd(e.Top(), e.Top(), w);  // 2x t (t + b)
-    // 2b² / total. The sum below cancels for negative x, where this spelling rounds less.
-    const V rest = IfThenElse(x > 0, twice_b * e.Bottom() * inverse, NegMulAdd(w, inverse, 1));
-    const V slope = MulAdd(weight, rest, w) * inverse;
+    // The sum cancels for negative x, which leaves no room for a reciprocal's extra roundings.
+    V rest = twice_b_squared / total;
+    if constexpr (E::Mode::kPrecision == Precision::kDouble) {
+      // f64 cannot be swept, so it buys a margin with a spelling that rounds less there.
+      rest = IfThenElse(x > 0, rest, 1 - w / total);
+    }
+    const V slope = MulAdd(weight, rest, w) / total;
     return e.Saturate(e.Attenuate(slope), 1);
   }
 };
