@@ -39,7 +39,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   selfgate_add_target(avx512 -march=x86-64 ${avx2_flags}
     -mavx512f -mavx512vl -mavx512dq -mavx512bw -mavx512cd)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  selfgate_add_target(neon -march=armv8-a)
+  # Highway marks its NEON functions +crypto. No such instruction is used.
+  selfgate_add_target(neon -march=armv8-a+crypto)
 else()
   message(FATAL_ERROR "selfgate needs x86-64 or 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
 endif()

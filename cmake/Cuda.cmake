@@ -3,6 +3,9 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
 endif()
 enable_language(CUDA)
+# CMake learned of nvcc's C++20 only after the 3.25.1 that Debian 12 has.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 12 REQUIRED)
 
 add_library(selfgate_cuda OBJECT ${selfgate_cuda_kernels} src/cuda/runtime.cc)
