@@ -25,6 +25,13 @@ target_compile_options(selfgate_options INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno
     -fno-semantic-interposition>)
 
+# The formulas inline into thousands of temporaries, and checking each reference to one takes a
+# sanitized build from seconds to an hour. Accesses to the arrays are still checked.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  set(selfgate_formula_options -fno-sanitize-address-use-after-scope
+    -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow)
+endif()
+
 include(cmake/CpuKernels.cmake)
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cc)

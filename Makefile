@@ -44,7 +44,7 @@ test-python: build-tests
 
 test-sanitize: .venv/test
 	cmake -S . -B build/sanitize -G Ninja -DSELFGATE_TESTS=ON -DCMAKE_BUILD_TYPE=None \
-		-DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+		-DCMAKE_CXX_FLAGS='-O1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize -j $(JOBS) -E 'large|dense'
 
@@ -73,7 +73,7 @@ lint: build-tests
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
-	cp build/main/python/_core.pyi python/selfgate/
+	cp -r build/main/python/stubs/_core python/selfgate/
 	mypy
 	python tools/tidy.py build/main
 

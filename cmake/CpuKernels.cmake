@@ -26,7 +26,7 @@ function(selfgate_add_target name)
   target_compile_definitions(${library} PRIVATE SELFGATE_TARGET=${name}
     HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)
   # Optimised even in a debug build: a helper left out of line could be shared between targets.
-  target_compile_options(${library} PRIVATE -O2 -Wno-psabi ${ARGN})
+  target_compile_options(${library} PRIVATE -O2 -Wno-psabi ${selfgate_formula_options} ${ARGN})
   # Keeps GCC from undoing the interleaving of each pair of vectors.
   target_compile_options(${library} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
   set(selfgate_objects ${selfgate_objects} $<TARGET_OBJECTS:${library}> PARENT_SCOPE)

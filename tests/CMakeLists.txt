@@ -38,7 +38,7 @@ add_executable(selfgate_simulated_tests cpp/device_host.cc cpp/simulated/runtime
 set_source_files_properties(${selfgate_cuda_kernels} PROPERTIES LANGUAGE CXX)
 target_include_directories(selfgate_simulated_tests BEFORE PRIVATE cpp/simulated)
 target_compile_definitions(selfgate_simulated_tests PRIVATE SELFGATE_TEST_DEVICE=SELFGATE_CUDA)
-target_compile_options(selfgate_simulated_tests PRIVATE -Og)
+target_compile_options(selfgate_simulated_tests PRIVATE -Og ${selfgate_formula_options})
 target_link_libraries(selfgate_simulated_tests PRIVATE selfgate_device_tests Threads::Threads)
 add_test(NAME simulated_cuda COMMAND selfgate_simulated_tests
   --gtest_filter=-Large.*:*.LargeOutputs*)
