@@ -12,6 +12,8 @@ CXX_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.cc' '*.cu' '*.c
 
 demo: install
 	selfgate bench
+	python examples/build_model.py build/example.onnx
+	selfgate optimize build/example.onnx -o build/optimized.onnx
 
 test: test-cpp test-python test-sanitize
 

@@ -3,11 +3,13 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc)
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc ../src/graph/*.cc ../src/calibrate/*.cc)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources} ${selfgate_objects})
 target_link_libraries(_core PRIVATE selfgate_options Python::NumPy ${selfgate_libraries})
-nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi
-  PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs)
+add_custom_command(OUTPUT ${stubs}/_core/__init__.pyi DEPENDS _core
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen -q -r -i $<TARGET_FILE_DIR:_core> -m _core -O ${stubs})
+add_custom_target(_core_stub ALL DEPENDS ${stubs}/_core/__init__.pyi)
 
 install(TARGETS _core DESTINATION selfgate COMPONENT python)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION selfgate COMPONENT python)
+install(DIRECTORY ${stubs}/_core DESTINATION selfgate COMPONENT python)

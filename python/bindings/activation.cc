@@ -57,6 +57,7 @@ void BindActivation(nb::module_& module) {
           nb::sig("def __init__(self, name: str | Activation, **parameters: float) -> None"))
       .def_prop_ro("name", [](const Activation& f) { return DescriptionOf(f).name; })
       .def_prop_ro("formula", [](const Activation& f) { return DescriptionOf(f).formula; })
+      .def_prop_ro("smooth", [](const Activation& f) { return math::Activations::kSmooth[f.kind]; })
       .def_prop_ro("parameters", ParametersOf)
       .def("__repr__", Spell)
       .def(

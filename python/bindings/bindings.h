@@ -18,5 +18,7 @@ nb::sig Signature(const char* name, const std::string& arguments);
 void BindActivation(nb::module_& module);
 void BindArrayFunctions(nb::module_& module);
 void BindTensorFunctions(nb::module_& module);
+void BindGraph(nb::module_& module);
+void BindCalibrate(nb::module_& module);
 
 }  // namespace selfgate::python

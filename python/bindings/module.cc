@@ -61,5 +61,8 @@ NB_MODULE(_core, module) {
   BindSettings(module);
   BindActivation(module);
   BindArrayFunctions(module);
-  BindTensorFunctions(module);
+  nb::module_ adapters = module.def_submodule("adapters", "What the framework adapters call.");
+  BindTensorFunctions(adapters);
+  BindGraph(adapters);
+  BindCalibrate(adapters);
 }

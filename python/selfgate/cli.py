@@ -1,8 +1,10 @@
 """The selfgate command. Each subcommand imports what it needs, so that --help is quick."""
 
 import json
+import signal
 import sys
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,75 @@ import click
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+model_argument = click.argument("model", type=FILE)
+output_option = click.option("-o", "--output", required=True, type=Path, help="The model to write.")
+target_option = click.option(
+    "--target",
+    default="onnxruntime",
+    help="onnxruntime (default), portable, tensorrt, openvino, litert, ncnn, coreml, qnn, rknn, or a JSON file.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+
+
+def _numbers(_context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    try:
+        quotients = (part.partition("/") for part in text.split(","))
+        return [float(top) / float(bottom or 1) for top, _, bottom in quotients]
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(
+            f"'{text}' is not numbers such as 0.5 or 1/255,1/255,1/255"
+        ) from None
+
+
+def _extents(text: str) -> list[int]:
+    parts = text.replace("x", ",").split(",")
+    if not all(part.strip().isdecimal() and int(part) > 0 for part in parts):
+        raise ValueError(f"'{text}' is not positive whole numbers such as 1,3,48,320")
+    return list(map(int, parts))
+
+
+def data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that describe input data, and passes them on as `data`, `shapes`, `images`."""
+
+    @click.option(
+        "--data",
+        type=click.Path(exists=True, path_type=Path),
+        help="A .npy, a .npz, or a folder of those or of images.",
+    )
+    @click.option("--shape", multiple=True, metavar="x=1,3,48,320", help="An input's shape.")
+    @click.option("--size", metavar="HEIGHT,WIDTH", help="Resize images to this.")
+    @click.option(
+        "--mean", callback=_numbers, default="0", help="Images become (pixel - mean) * scale."
+    )
+    @click.option("--scale", callback=_numbers, help="One number or three, such as 1/255.")
+    @click.option(
+        "--channel-order", type=click.Choice(["rgb", "bgr"], case_sensitive=False), default="rgb"
+    )
+    @json_option
+    @wraps(command)
+    def with_data(
+        shape: tuple[str, ...],
+        size: str | None,
+        mean: Any,
+        scale: Any,
+        channel_order: str,
+        **rest: Any,
+    ) -> None:
+        from selfgate.onnx import Images
+
+        shapes = {
+            name: _extents(extents) for name, _, extents in (each.rpartition("=") for each in shape)
+        }
+        height, *_, width = 2 * _extents(size) if size else (0, 0)
+        command(
+            shapes=shapes,
+            images=Images(scale, mean, channel_order, (height, width) if size else None),
+            **rest,
+        )
+
+    return with_data
 
 
 def emit(as_json: bool, result: dict[str, Any], show: Callable[[Any], None]) -> None:
@@ -41,7 +111,48 @@ def bench(tensor: Path | None, size: int, only: tuple[str, ...], as_json: bool) 
     emit(as_json, runner.run(tensor, size, only), report.show)
 
 
+@commands.command()
+@model_argument
+@target_option
+@click.option("--run/--no-run", default=True, help="Run the model for sizes and times.")
+@data_options
+def inspect(as_json: bool, **arguments: Any) -> None:
+    """List every activation in an ONNX model."""
+    from selfgate.onnx import inspect, reports
+
+    emit(as_json, inspect(**arguments), reports.show_inspect)
+
+
+@commands.command()
+@model_argument
+@output_option
+@target_option
+@data_options
+def optimize(as_json: bool, **arguments: Any) -> None:
+    """Rewrite an ONNX model for a target, keeping its function."""
+    from selfgate.onnx import optimize, reports
+
+    result = optimize(**arguments)
+    emit(as_json, result, reports.show_optimize)
+    sys.exit(DONE if result["written"] else CHECK_FAILED)
+
+
+@commands.command()
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+@data_options
+def diff(as_json: bool, **arguments: Any) -> None:
+    """Compare two ONNX models, and find where they part."""
+    from selfgate.onnx import diff, reports
+
+    result = diff(**arguments)
+    emit(as_json, result, reports.show_diff)
+    sys.exit(DONE if result["same"] else CHECK_FAILED)
+
+
 def main() -> None:
+    # Unwinding, as for Ctrl-C, removes a half-written output.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         commands()
     except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:

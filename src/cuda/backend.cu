@@ -23,11 +23,11 @@ const Launchers& LaunchersOf(const Call& call) {
 }
 
 void Elementwise(const Call& call, math::Form form) {
-  Enqueue(call, LaunchersOf(call).element[call.f.kind][static_cast<int>(form)]);
+  Enqueue(call, LaunchersOf(call).by_kind[call.f.kind].element[static_cast<int>(form)]);
 }
 
 void Affine(const Call& call, const ChannelArguments& arguments) {
-  Enqueue(call, LaunchersOf(call).affine[call.f.kind][call.layout.inputs() - 1], arguments);
+  Enqueue(call, LaunchersOf(call).by_kind[call.f.kind].affine[call.layout.inputs() - 1], arguments);
 }
 
 void Swish(const Call& call, const ChannelArguments& arguments) {

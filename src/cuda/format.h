@@ -7,14 +7,19 @@
 
 namespace selfgate::cuda {
 
+template <class Stored, template <class> class Activation>
+constexpr Launchers::OfActivation LaunchersFor() {
+  return {{ElementKernel<math::Forward, Activation, Stored>::Run,
+           ElementKernel<math::Backward, Activation, Stored>::Run,
+           ElementKernel<math::Gated, Activation, Stored>::Run,
+           ElementKernel<math::GatedBackward, Activation, Stored>::Run},
+          {ChannelKernel<AffineStep, false, Activation, Stored>::Run,
+           ChannelKernel<AffineStep, true, Activation, Stored>::Run}};
+}
+
 template <class Stored, template <class> class... Activation>
 constexpr Launchers MakeLaunchers(math::ActivationList<Activation...>) {
-  return {{{ElementKernel<math::Forward, Activation, Stored>::Run,
-            ElementKernel<math::Backward, Activation, Stored>::Run,
-            ElementKernel<math::Gated, Activation, Stored>::Run,
-            ElementKernel<math::GatedBackward, Activation, Stored>::Run}...},
-          {{ChannelKernel<AffineStep, false, Activation, Stored>::Run,
-            ChannelKernel<AffineStep, true, Activation, Stored>::Run}...},
+  return {{LaunchersFor<Stored, Activation>()...},
           {ChannelKernel<BetaStep, false, math::Swish, Stored>::Run,
            ChannelKernel<BetaStep, true, math::Swish, Stored>::Run}};
 }

@@ -11,8 +11,12 @@ struct Launchers {
   using Element = void (*)(Queue&, const Call&);
   using Channel = void (*)(Queue&, const Call&, const ChannelArguments&);
 
-  Element element[math::Activations::kCount][math::kFormCount];
-  Channel affine[math::Activations::kCount][2];  // Forward, backward.
+  struct OfActivation {
+    Element element[math::kFormCount];
+    Channel affine[2];  // Forward, backward.
+  };
+
+  OfActivation by_kind[math::Activations::kCount];
   Channel swish[2];
 };
 

@@ -21,6 +21,7 @@ template <template <class> class... Activation>
 struct ActivationList {
   static constexpr int kCount = sizeof...(Activation);
   static constexpr Description kDescriptions[] = {Activation<double>::kDescription...};
+  static constexpr bool kSmooth[] = {Activation<double>::kSmooth...};
 };
 
 // In the order of selfgate_kind.

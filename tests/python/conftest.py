@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,3 +27,22 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def model_path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.onnx"
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    path = tmp_path_factory.mktemp("example") / "example.onnx"
+    subprocess.run(
+        [sys.executable, Path(__file__).parents[2] / "examples/build_model.py", path], check=True
+    )
+    return path

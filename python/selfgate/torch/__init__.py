@@ -1,8 +1,12 @@
 """Differentiable activations, modules and fused blocks for PyTorch."""
 
+# ruff: noqa: E402
 from selfgate.extras import require
 
 require("torch", "torch")
 
-from selfgate.torch.functional import *  # noqa: E402, F403
-from selfgate.torch.modules import *  # noqa: E402, F403
+from selfgate.torch.acceleration import accelerate as accelerate
+from selfgate.torch.acceleration import explain as explain
+from selfgate.torch.functional import *  # noqa: F403
+from selfgate.torch.modules import *  # noqa: F403
+from selfgate.torch.observation import inspect as inspect

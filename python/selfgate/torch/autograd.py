@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from selfgate._core import Tensors
+from selfgate._core.adapters import Tensors
 from selfgate.torch import native
 from selfgate.torch.eager import runs_eagerly
 from selfgate.torch.native import Function, kernel

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, is_grad_enabled
 from torch.autograd.graph import increment_version
 
-from selfgate._core import Tensors
+from selfgate._core.adapters import Tensors
 from selfgate.torch import autograd, native
 from selfgate.torch.eager import can_overwrite, is_plain, runs_eagerly
 from selfgate.torch.native import Function, kernel
@@ -103,20 +103,35 @@ def norm_activate(f: Function, norm: Any, x: Tensor, may_overwrite: bool = False
     frozen = norm.training and not norm.track_running_stats
     mean, variance = (None, None) if frozen else (norm.running_mean, norm.running_var)
     training = norm.training or mean is None
-    weight, bias = norm.weight, norm.bias
+    return batch_norm_activate(
+        f, may_overwrite, x, mean, variance, norm.weight, norm.bias, training, momentum, norm.eps
+    )
+
+
+def batch_norm_activate(
+    f: Function,
+    may_overwrite: bool,
+    x: Tensor,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """From `x` on, the arguments are F.batch_norm's."""
     if not _fuses_with_norm(x, (mean, variance, weight, bias)):
-        return activate(
-            f, F.batch_norm(x, mean, variance, weight, bias, training, momentum, norm.eps)
-        )
+        return activate(f, F.batch_norm(x, mean, variance, weight, bias, training, momentum, eps))
     if training and mean is not None and variance is not None:
         increment_version((mean, variance))
     if training or _needs_gradient(x, weight, bias):
         return autograd.NormActivate.apply(
-            x, weight, bias, f, (mean, variance), (training, momentum, norm.eps)
+            x, weight, bias, f, (mean, variance), (training, momentum, eps)
         )
     out = x if may_overwrite and can_overwrite(x) else None
     if out is not None:
         increment_version(out)
     return Tensors.batch_norm(
-        kernel(f), x, (mean, variance, weight, bias), False, norm.eps, None, None, 0.0, out
+        kernel(f), x, (mean, variance, weight, bias), False, eps, None, None, 0.0, out
     )

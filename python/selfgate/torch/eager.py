@@ -19,7 +19,8 @@ from torch.compiler import is_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from selfgate._core import Tensors, has_cuda
+from selfgate._core import has_cuda
+from selfgate._core.adapters import Tensors
 
 if torch.__version__ < "2.10":
     raise ImportError(f"selfgate.torch needs PyTorch 2.10 or later, not {torch.__version__}")

@@ -1,0 +1,12 @@
+"""The model commands, as functions on ONNX files. Each returns what its `--json` prints."""
+
+from selfgate.extras import require
+
+require("onnx", "onnx", "onnxruntime", "PIL")
+
+from selfgate.onnx.comparison import diff  # noqa: E402
+from selfgate.onnx.data import Images  # noqa: E402
+from selfgate.onnx.inspection import inspect  # noqa: E402
+from selfgate.onnx.optimization import optimize  # noqa: E402
+
+__all__ = ["Images", "diff", "inspect", "optimize"]

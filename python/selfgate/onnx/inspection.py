@@ -1,0 +1,83 @@
+"""`selfgate inspect`."""
+
+import math
+from typing import Any
+
+from selfgate._core.adapters import Site, describe
+from selfgate.onnx.data import Images, Shapes
+from selfgate.onnx.editor import Names
+from selfgate.onnx.files import Model, Source, load
+from selfgate.onnx.prepare import prepare
+from selfgate.onnx.protos import all_graphs
+from selfgate.onnx.runtime import Profile, Session, feeds_for, profile
+from selfgate.onnx.target import load_target
+from selfgate.onnx.translate import Scope, scopes_of
+
+
+def site_name(scope: Scope, site: Site) -> str:
+    node = scope.node(site.output)
+    return str(node.name or node.output[0])
+
+
+def _measured(scope: Scope, site: Site, times: Profile) -> dict[str, Any]:
+    names = [
+        scope.node(number).name for number in (site.input, *site.nodes) if number in scope.index_of
+    ]
+    seen = [times[name][1] for name in names if name in times]
+    shape = seen[-1] if seen else scope.shape(scope.name_of[site.output])
+    own = [times[name][0] for name in names[site.input in scope.index_of :] if name in times]
+    elements = None if shape is None or None in shape else math.prod(filter(None, shape))
+    return {"shape": shape, "elements": elements, "time_share": sum(own) if own else None}
+
+
+def _share_out(sites: list[dict[str, Any]], time: float) -> None:
+    """ONNX Runtime runs ops such as Mish as several nodes of its own naming. Their sites share
+    that time by size."""
+    unmeasured = [site for site in sites if site["time_share"] is None and site["elements"]]
+    elements = sum(site["elements"] for site in unmeasured)
+    for site in unmeasured if time else ():
+        site["time_share"] = time * site["elements"] / elements
+
+
+def _name_every_node(model: Model) -> set[str]:
+    """The profile knows nodes only by name."""
+    names, seen = Names(model), set()
+    for graph in all_graphs(model.proto.graph):
+        for node in graph.node:
+            node.name = node.name or node.output[0]
+            if node.name in seen:
+                node.name = names.fresh(node.op_type)
+            seen.add(node.name)
+    return seen
+
+
+def inspect(
+    model: Source,
+    target: Source = "onnxruntime",
+    data: Any = None,
+    shapes: Shapes | None = None,
+    images: Images | None = None,
+    run: bool = True,
+) -> dict[str, Any]:
+    """Lists each activation site. With `run`, also its shape and share of the run time."""
+    chosen, prepared = load_target(target), prepare(load(model))
+    known = _name_every_node(prepared)
+    times: Profile = {}
+    not_run = None if run else "not asked to"
+    try:
+        if run:
+            times = profile(prepared, feeds_for(Session(prepared), data, shapes, images)[0])
+    except ValueError as error:
+        if data is not None or shapes:
+            raise
+        not_run = " ".join(str(error).split())
+    sites = [
+        {"name": site_name(scope, site)}
+        | describe(scope.graph, site)
+        | _measured(scope, site, times)
+        | {"target_takes": chosen.core.takes(scope.graph, site)}
+        for scope in scopes_of(prepared)
+        for site in scope.sites
+    ]
+    _share_out(sites, sum(share for name, (share, _) in times.items() if name not in known))
+    return {"target": chosen.name, "sites": sites, "not_run": not_run}

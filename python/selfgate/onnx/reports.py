@@ -1,0 +1,107 @@
+"""The commands' results as text."""
+
+from collections import Counter
+from typing import Any
+
+from selfgate.terminal import say, show_table
+
+
+def number(value: float | None, style: str = ".3g", absent: str = "") -> str:
+    return absent if value is None else format(value, style)
+
+
+def _values(value: Any) -> str:
+    return f"{min(value):.4g}…{max(value):.4g}" if isinstance(value, list) else f"{value:.6g}"
+
+
+def _function(site: dict[str, Any]) -> str:
+    parameters = ", ".join(f"{key}={_values(value)}" for key, value in site["parameters"].items())
+    text = f"{site['activation']}({parameters})" if parameters else str(site["activation"])
+    if site["wrapper"]:
+        a, b, c, d = map(_values, site["wrapper"].values())
+        text = f"{c}·{text}({a}·x + {b}) + {d}"
+    return text + (", quantized" if site["quantized"] else "")
+
+
+def show_inspect(result: dict[str, Any]) -> None:
+    sites = result["sites"]
+    if not sites:
+        return say("No activation was found.")
+    show_table(
+        ["Site", "Activation", "Spelling", "Elements", "Time", result["target"]],
+        (
+            [
+                site["name"],
+                _function(site),
+                " ".join(site["spelling"]),
+                number(site["elements"], ","),
+                number(site["time_share"], ".1%"),
+                "yes" if site["target_takes"] else "NO",
+            ]
+            for site in sites
+        ),
+    )
+    say(
+        ", ".join(
+            f"{count} {name}"
+            for name, count in Counter(site["activation"] for site in sites).most_common()
+        )
+    )
+    if result["not_run"]:
+        return say(f"The model was not run: {result['not_run']}")
+    share = sum(site["time_share"] or 0 for site in sites)
+    return say(f"They take {share:.0%} of the time on ONNX Runtime, before its own fusions.")
+
+
+def show_outputs(outputs: list[dict[str, Any]]) -> None:
+    show_table(
+        ["Output", "Largest error", "Largest value", "SQNR dB", "Same"],
+        (
+            [
+                row["name"],
+                row.get("mismatch") or number(row["largest_error"], absent="not finite"),
+                number(row["largest_value"]),
+                number(row["sqnr_db"], ".1f"),
+                "yes" if row["same"] else "NO",
+            ]
+            for row in outputs
+        ),
+    )
+
+
+def show_time(times: dict[str, float]) -> None:
+    before, after = times["before"], times["after"]
+    say(
+        f"One thread of ONNX Runtime: {before:.3g} ms before, {after:.3g} ms after ({before / after:.2f}×)."
+    )
+
+
+def show_optimize(result: dict[str, Any]) -> None:
+    if result["changes"]:
+        show_table(["Change", "Count"], (row.values() for row in result["changes"]))
+    show_outputs(result["outputs"])
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}.")
+    if not result["written"]:
+        say("The outputs differ, so nothing was written.")
+    elif result["changes"]:
+        show_time(result["milliseconds"])
+        say(f"Wrote {result['written']}.")
+    else:
+        say(
+            f"Nothing can be gained for {result['target']}. Wrote the model unchanged to {result['written']}."
+        )
+
+
+def show_diff(result: dict[str, Any]) -> None:
+    show_outputs(result["outputs"])
+    if parting := result["first_difference"]:
+        how = (
+            parting.get("mismatch")
+            or f"largest error {number(parting['largest_error'], absent='not finite')}"
+        )
+        say(
+            f"They part at '{parting['name']}', from the {parting['op']} node '{parting['node']}': {how}."
+        )
+    else:
+        say("The models agree." if result["same"] else "The models differ.")

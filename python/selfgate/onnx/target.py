@@ -1,0 +1,98 @@
+"""Reads a target file: the ops that a runtime takes, and how it likes each activation spelled."""
+
+import ast
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx.defs
+
+from selfgate import Activation
+from selfgate._core import adapters
+from selfgate.onnx.files import OLDEST_OPSET, Source
+
+FOLDER = Path(__file__).parent
+KEYS = {"source", "ops", "raises_opset_to", "lines_as_norm", "spellings"}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    core: adapters.Target
+    spellings: list[ast.expr]  # In the core's order.
+    ops: list[list[str]]
+    versions: list[int]
+    raises_opset_to: int
+
+
+def built_in() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("targets/*.json"))
+
+
+def _first_opset(op: str) -> int:
+    if "." in op:
+        return OLDEST_OPSET
+    for version in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
+        if onnx.defs.has(op, version):
+            return version
+    raise ValueError(f"ONNX has no op '{op}'")
+
+
+def _ops_in(spelling: ast.expr, known: set[str]) -> list[str]:
+    """In the order that they run. The text is only ever parsed, never executed."""
+    match spelling:
+        case ast.Call(func=op, args=inputs, keywords=attributes):
+            operands = [*inputs, *(attribute.value for attribute in attributes)]
+            return [
+                *(each for operand in operands for each in _ops_in(operand, known)),
+                ast.unparse(op),
+            ]
+        case ast.NamedExpr(target=ast.Name(id=name), value=value):
+            ops = _ops_in(value, known)
+            known.add(name)
+            return ops
+        case ast.Name(id=name) if name in known:
+            return []
+        case ast.Constant() | ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
+            return []
+    raise ValueError(f"'{ast.unparse(spelling)}' is not an op, a number, x or a parameter")
+
+
+def _read(name: str, path: Path) -> Target:
+    content = json.loads(path.read_bytes())
+    if "ops" not in content or set(content) - KEYS:
+        raise ValueError(f"it needs the key 'ops', and may have only {', '.join(sorted(KEYS))}")
+    ops = content["ops"].split() if isinstance(content["ops"], str) else content["ops"]
+    core = adapters.Target(set(ops), bool(content.get("lines_as_norm")))
+    target = Target(name, core, [], [], [], int(content.get("raises_opset_to", 0)))
+    for table in (
+        content.get("spellings", {}),
+        json.loads((FOLDER / "spellings.json").read_bytes()),
+    ):
+        for activation, texts in table.items():
+            f = Activation(activation)
+            for text in [texts] if isinstance(texts, str) else texts:
+                spelling = ast.parse(text, mode="eval").body
+                used = _ops_in(spelling, {"x", *f.parameters})
+                in_attribute = any(
+                    isinstance(each, ast.keyword) and isinstance(each.value, ast.Name)
+                    for each in ast.walk(spelling)
+                )
+                target.spellings.append(spelling)
+                target.ops.append(used)
+                target.versions.append(max(map(_first_opset, used)))
+                core.add_spelling(f, used, target.versions[-1], not in_attribute)
+    return target
+
+
+def load_target(given: Source) -> Target:
+    name = str(given)
+    path = FOLDER / f"targets/{name.lower()}.json" if name.lower() in built_in() else Path(given)
+    if not path.is_file():
+        raise ValueError(
+            f"unknown target '{name}'; give a JSON file or one of {', '.join(built_in())}"
+        )
+    try:
+        return _read(name.lower() if name.lower() in built_in() else name, path)
+    except (ValueError, TypeError, SyntaxError, AttributeError) as error:
+        raise ValueError(f"{path} is not a valid target file: {error}") from None

@@ -1,0 +1,263 @@
+"""Describes each graph of an ONNX model to the analysis."""
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from selfgate import Activation
+from selfgate._core.adapters import Graph, Op
+from selfgate.npy import Array
+from selfgate.onnx.files import Model
+from selfgate.onnx.layers import Layer
+from selfgate.onnx.protos import attributes_of, op_of, reads, shape_of, subgraphs_of
+
+EPSILONS = {
+    kind: float(ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(kind)).eps)
+    for kind in (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+}
+SCALAR_OPS = {
+    "Identity": Op.IDENTITY, "Add": Op.ADD, "Sum": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "Div": Op.DIV,
+    "Neg": Op.NEG, "Abs": Op.ABS, "Min": Op.MIN, "Max": Op.MAX, "Pow": Op.POW, "Sqrt": Op.SQRT,
+    "Reciprocal": Op.RECIPROCAL, "Exp": Op.EXP, "Log": Op.LOG, "Log1p": Op.LOG1P, "Erf": Op.ERF, "Where": Op.WHERE,
+    "Less": Op.LESS, "LessOrEqual": Op.LESS_EQUAL, "Greater": Op.LESS, "GreaterOrEqual": Op.LESS_EQUAL,
+}  # fmt: skip
+# The activation, and for each of its parameters ONNX's attribute and default.
+ACTIVATIONS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
+    **{op: (op, {}) for op in ("Relu", "Sigmoid", "Tanh", "Softplus", "Mish", "HardSwish", "Gelu")},
+    "HardSigmoid": ("hardsigmoid", {"slope": ("alpha", 0.2), "offset": ("beta", 0.5)}),
+    "LeakyRelu": ("leaky_relu", {"slope": ("alpha", 0.01)}),
+    "Swish": ("swish", {"beta": ("alpha", 1.0)}),
+    "com.microsoft.QuickGelu": ("swish", {"beta": ("alpha", 1.702)}),
+    "com.microsoft.Gelu": ("gelu", {}),
+    "com.microsoft.FastGelu": ("gelu_tanh", {}),
+}
+MOVES = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+NORMS = {
+    "BatchNormalization",
+    "InstanceNormalization",
+    "LayerNormalization",
+    "GroupNormalization",
+    "RMSNormalization",
+}
+LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+# A weight that several layers share is copied before it changes, up to this many elements.
+MOST_COPIED = 1 << 18
+
+
+class Scope:
+    """One graph or subgraph. Node numbers are the analysis's, and indices count ONNX nodes."""
+
+    def __init__(self, model: Model, proto: GraphProto, outer: "Scope | None" = None) -> None:
+        self.model, self.proto = model, proto
+        self.nodes = list(proto.node)
+        self.graph = Graph()
+        self.tensors: ChainMap[str, TensorProto] = (
+            outer.tensors.new_child() if outer else ChainMap()
+        )
+        self.types: ChainMap[str, Any] = outer.types.new_child() if outer else ChainMap()
+        self.name_of: dict[int, str] = {}
+        self.index_of: dict[int, int] = {}
+        self.layers: dict[int, Layer] = {}
+        self.escaping = {output.name for output in proto.output}
+        self._numbers: dict[str, int] = {}
+        self._dtypes: dict[str, int] = {}
+        self._moves: dict[object, int] = {}
+        self._uses = Counter(name for node in self.nodes for name in node.input)
+
+        overridable = {each.name for each in proto.input}
+        self.tensors.update(
+            {each.name: each for each in proto.initializer if each.name not in overridable}
+        )
+        self.types.update(
+            {each.name: each for each in (*proto.input, *proto.value_info, *proto.output)}
+        )
+        for index, node in enumerate(self.nodes):
+            self._translate(index, node)
+            if node.attribute and subgraphs_of(node):
+                self.escaping.update(reads(node))
+        for name in self.escaping & self._numbers.keys():
+            self.graph.mark_escaping(self._numbers[name])
+        self.sites = self.graph.find_sites()
+
+    def node(self, number: int) -> NodeProto:
+        return self.nodes[self.index_of[number]]
+
+    def array(self, name: str) -> Array:
+        return self.model.array(self.tensors[name])
+
+    def shape(self, name: str) -> list[int | None] | None:
+        return shape_of(self.types[name]) if name in self.types else None
+
+    def dtype(self, name: str) -> int:
+        if name not in self._dtypes:
+            declared = self.types[name].type.tensor_type.elem_type if name in self.types else 0
+            self._dtypes[name] = (
+                self.tensors[name].data_type
+                if name in self.tensors
+                else declared or TensorProto.FLOAT
+            )
+        return self._dtypes[name]
+
+    def _number(self, name: str) -> int:
+        if name not in self._numbers:
+            dims = list(self.tensors[name].dims) if name in self.tensors else [0]
+            long = [axis - len(dims) for axis, extent in enumerate(dims) if extent != 1]
+            if len(long) <= 1 and 0 not in dims and self.dtype(name) != TensorProto.STRING:
+                number = self.graph.add_constant(
+                    self.array(name).astype(float).ravel().tolist(), *long
+                )
+            else:
+                number = self.graph.add(Op.OPAQUE, [])
+            self._numbers[name], self.name_of[number] = number, name
+        return self._numbers[name]
+
+    def _translate(self, index: int, node: NodeProto) -> None:
+        op, inputs, outputs = op_of(node), list(node.input), list(node.output)
+        if self._becomes_constant(op, node):
+            return
+        number = None
+        if inputs and len(outputs) == 1:
+            epsilon = EPSILONS.get(self.dtype(inputs[-1 if op == "Where" else 0]))
+            if op == "DequantizeLinear" and inputs[0] in self._numbers:
+                epsilon = EPSILONS.get(self.dtype(inputs[1]))
+            if epsilon:
+                number = self._known_op(op, node, inputs, epsilon)
+        if number is None:
+            sources = [self._number(name) for name in inputs if name and name not in self.tensors]
+            number = self.graph.add(Op.OPAQUE, sources, op)
+        for name in outputs:
+            own = number if len(outputs) == 1 else self.graph.add(Op.OPAQUE, [number])
+            self._numbers[name], self.name_of[own], self.index_of[own] = own, name, index
+
+    def _becomes_constant(self, op: str, node: NodeProto) -> bool:
+        source = self.tensors.get(node.input[0]) if op in ("Identity", "Cast", "CastLike") else None
+        if op == "Constant":
+            value = helper.get_attribute_value(node.attribute[0])
+            if node.attribute[0].name in ("value_float", "value_floats"):
+                value = numpy_helper.from_array(np.array(value, np.float32))
+        elif op == "Identity":
+            value = source
+        elif (
+            source is not None
+            and math.prod(source.dims) == 1
+            and self.dtype(node.output[0]) in EPSILONS
+        ):
+            dtype = helper.tensor_dtype_to_np_dtype(self.dtype(node.output[0]))
+            value = numpy_helper.from_array(self.model.array(source).astype(dtype))
+        else:
+            return False
+        if isinstance(value, TensorProto):
+            self.tensors[node.output[0]] = value
+        return isinstance(value, TensorProto)
+
+    def _known_op(self, op: str, node: NodeProto, inputs: list[str], epsilon: float) -> int | None:
+        if op in LAYERS:
+            return self._layer(node, inputs, epsilon)
+        if op in SCALAR_OPS:
+            if (len(inputs) != 2 and op in ("Sum", "Min", "Max")) or self._constant_widens(inputs):
+                return None
+            operands = [self._number(name) for name in inputs]
+            return self.graph.add(
+                SCALAR_OPS[op], operands[::-1] if "Greater" in op else operands, op, epsilon
+            )
+        x, attributes = self._number(inputs[0]), attributes_of(node)
+        if op in ACTIVATIONS and len(inputs) == 1:
+            name, parameters = ACTIVATIONS[op]
+            name = "gelu_tanh" if attributes.get("approximate") == b"tanh" else name
+            f = Activation(
+                name, **{ours: attributes.get(*theirs) for ours, theirs in parameters.items()}
+            )
+            return self.graph.add_activation(f, x, op, epsilon)
+        if op in ("Cast", "CastLike") and self.dtype(inputs[0]) == attributes.get(
+            "to", self.dtype(inputs[-1])
+        ):
+            return self.graph.add(Op.IDENTITY, [x], op, epsilon)
+        if op == "Clip":
+            return self._clip(x, inputs, attributes, epsilon)
+        if op in MOVES and all(name in self.tensors for name in inputs[1:]):
+            how = (op, repr(attributes), *(self.array(name).tobytes() for name in inputs[1:]))
+            return self.graph.add(
+                Op.MOVE, [x], op, epsilon, self._moves.setdefault(how, len(self._moves))
+            )
+        if op in ("QuantizeLinear", "DequantizeLinear") and inputs[0] not in self.tensors:
+            return self.graph.add(Op.ROUND, [x], op, epsilon)
+        if op == "BatchNormalization" and not attributes.get("training_mode"):
+            shape = self.shape(inputs[0])
+            if shape and all(name in self.tensors for name in inputs[1:]):
+                return self._frozen_norm(
+                    x, inputs[1:], 1 - len(shape), attributes.get("epsilon", 1e-5), epsilon
+                )
+        if op in NORMS and all(name in self.tensors for name in inputs[1:] if name):
+            return self.graph.add(Op.NORM, [x], op, epsilon)
+        return None
+
+    def _constant_widens(self, inputs: list[str]) -> bool:
+        """Whether a constant broadcasts its partner to another shape, which no activation does."""
+        for constant in filter(self.tensors.__contains__, inputs):
+            dims = self.tensors[constant].dims
+            for other in inputs if dims else ():
+                shape = None if other in self.tensors else self.shape(other)
+                pairs = zip(dims[::-1], (shape or [])[::-1], strict=False)
+                if shape is not None and (
+                    len(dims) > len(shape) or any(a > 1 == b for a, b in pairs)
+                ):
+                    return True
+        return False
+
+    def _clip(self, x: int, inputs: list[str], attributes: dict[str, Any], epsilon: float) -> int:
+        bounds = []
+        for name, key, absent in zip(
+            [*inputs[1:], "", ""], ("min", "max"), (-math.inf, math.inf), strict=False
+        ):
+            bounds.append(
+                self._number(name)
+                if name
+                else self.graph.add_constant([attributes.get(key, absent)])
+            )
+        floored = self.graph.add(Op.MAX, [x, bounds[0]], "", epsilon)
+        return self.graph.add(Op.MIN, [floored, bounds[1]], "Clip", epsilon)
+
+    def _frozen_norm(
+        self, x: int, names: list[str], axis: int, floor: float, epsilon: float
+    ) -> int:
+        def step(op: Op, *operands: int, label: str = "") -> int:
+            return self.graph.add(op, operands, label, epsilon)
+
+        scale, bias, mean, variance = (
+            self.graph.add_constant(self.array(name).astype(float).tolist(), axis) for name in names
+        )
+        spread = step(Op.SQRT, step(Op.ADD, variance, self.graph.add_constant([floor])))
+        scaled = step(Op.MUL, step(Op.SUB, x, mean), step(Op.DIV, scale, spread))
+        return step(Op.ADD, scaled, bias, label="BatchNormalization")
+
+    def _layer(self, node: NodeProto, inputs: list[str], epsilon: float) -> int | None:
+        x, *weights = filter(None, inputs)
+        if x in self.tensors or not weights or any(name not in self.tensors for name in weights):
+            return None
+        shape, *bias_shape = (list(self.tensors[name].dims) for name in weights)
+        if (len(shape) > 2) != ("Conv" in node.op_type) or len(shape) < 2 or 0 in shape:
+            return None
+        if any(math.prod(dims[:-1]) > 1 for dims in bias_shape):
+            return None
+        if self._uses[weights[0]] > 1 and math.prod(shape) > MOST_COPIED:
+            return None
+        layer = Layer(node, shape)
+        number = self.graph.add_linear(layer.describe(), self._number(x), node.op_type, epsilon)
+        self.layers[number] = layer
+        return number
+
+
+def scopes_of(
+    model: Model, proto: GraphProto | None = None, outer: Scope | None = None
+) -> Iterator[Scope]:
+    """Inner graphs come first, so that each can be edited before the one that holds it."""
+    scope = Scope(model, model.proto.graph if proto is None else proto, outer)
+    for node in scope.nodes:
+        for inner in subgraphs_of(node) if node.attribute else ():
+            yield from scopes_of(model, inner, scope)
+    yield scope

@@ -1,0 +1,181 @@
+"""Watches one run of a model, and finds its sites."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from selfgate._core import adapters
+from selfgate._core.adapters import Graph, Op
+from selfgate.torch import calls
+from selfgate.torch.running import EVALUATION, Mode, arguments_of, tensors_in, undisturbed
+
+
+def autograd_state() -> tuple[bool, ...]:
+    """It changes inside no_grad, autocast and a custom autograd function."""
+    autocast = (torch.is_autocast_enabled(device) for device in ("cpu", "cuda"))
+    return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled(), *autocast
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a module."""
+
+    module: nn.Module
+    parent: "Call | None"
+    state: tuple[bool, ...]
+    # Its arguments, with `...` for each tensor.
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[int]
+    outputs: list[int] = field(default_factory=list)
+    pointwise: bool = True
+
+    def lineage(self) -> list["Call"]:
+        return [*(self.parent.lineage() if self.parent else []), self]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call of an activation."""
+
+    name: str
+    activation: str
+    parameters: dict[str, Any]
+    spelling: list[str]
+    shape: tuple[int, ...]
+    # a, b, c and d, if it is c·f(a·x + b) + d and no plain activation.
+    wrapper: dict[str, Any] | None = None
+
+
+class Observation(TorchFunctionMode):
+    def __init__(self, model: nn.Module, example: Any, mode: Mode = EVALUATION) -> None:
+        self.graph = Graph()
+        self.calls: list[Call] = []
+        self.call_of: dict[int, Call] = {}
+        self.shapes: dict[int, tuple[int, ...]] = {}
+        self.epsilon = 0.0  # Of the coarsest dtype that was computed in.
+        self._numbers = WeakIdKeyDictionary()
+        self._stack: list[Call] = []
+
+        args, kwargs = arguments_of(example)
+        with ExitStack() as stack:
+            stack.enter_context(undisturbed(model, mode))
+            for module in model.modules():
+                if isinstance(module, torch.jit.ScriptModule):
+                    continue
+                stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                stack.enter_context(
+                    module.register_forward_hook(self._leave, prepend=True, always_call=True)
+                )
+            for tensor in tensors_in((args, kwargs)):
+                self._numbers[tensor] = self.graph.add(Op.OPAQUE, [])
+            with self:
+                outputs = tensors_in(model(*args, **kwargs))
+            self.outputs = [tensor.detach().clone() for tensor in outputs]
+        for tensor in outputs:
+            self.graph.mark_escaping(self._number(tensor))
+        self.found = self.graph.find_sites()
+        self.paths = {module: path for path, module in model.named_modules()}
+        self.sites = self._describe()
+
+    def owner(self, numbers: Sequence[int]) -> Call:
+        """The innermost call in which all these nodes were computed."""
+        lineages = [self.call_of[number].lineage() for number in numbers if number in self.call_of]
+        return [level[0] for level in zip(*lineages, strict=False) if len(set(level)) == 1][-1]
+
+    def _describe(self) -> list[Site]:
+        paths = [self.paths[self.owner(site.nodes).module] for site in self.found]
+        totals, seen = Counter(paths), Counter[str]()
+        sites = []
+        for site, path in zip(self.found, paths, strict=True):
+            name = f"{path}:{seen[path]}" if totals[path] > 1 else path
+            seen[path] += 1
+            described = adapters.describe(self.graph, site)
+            keys = ("activation", "parameters", "spelling", "wrapper")
+            sites.append(
+                Site(name, shape=self.shapes[site.output], **{key: described[key] for key in keys})
+            )
+        return sites
+
+    def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        def outline(value: Any) -> Any:
+            return ... if isinstance(value, Tensor) else value
+
+        inputs = [self._numbers[x] for x in args if isinstance(x, Tensor) and x in self._numbers]
+        parent = self._stack[-1] if self._stack else None
+        call = Call(
+            module,
+            parent,
+            autograd_state(),
+            tuple(map(outline, args)),
+            {key: outline(value) for key, value in kwargs.items()},
+            inputs,
+        )
+        self._stack.append(call)
+        self.calls.append(call)
+
+    def _leave(self, _module: nn.Module, _args: Any, output: Any) -> None:
+        call = self._stack.pop()
+        if isinstance(output, Tensor) and output in self._numbers:
+            call.outputs.append(self._numbers[output])
+        if call.parent and not call.pointwise:
+            call.parent.pointwise = False
+
+    def _number(self, value: Any) -> int:
+        if not isinstance(value, Tensor):
+            return calls.UNKNOWN
+        if value not in self._numbers:
+            self._numbers[value] = calls.add_constant(self.graph, value)
+        return int(self._numbers[value])
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, calls.name_of(func)
+        result = func(*args, **kwargs)
+        results = tensors_in(result)
+        if calls.writes_first_argument(name, args, kwargs):
+            results = results or tensors_in(args[:1])
+        elif args and result is args[0]:
+            return result  # Such as dropout in evaluation, or a cast to the same dtype.
+        variables = [
+            x
+            for x in tensors_in((args, kwargs))
+            if x in self._numbers and not self.graph.is_constant(self._numbers[x])
+        ]
+        if not results or not variables or not self._stack:
+            return result
+        call, first = self._stack[-1], len(self.graph)
+        number = None
+        dtype = variables[-1].dtype
+        if dtype.is_floating_point:
+            self.epsilon = max(self.epsilon, torch.finfo(dtype).eps)
+            if autograd_state()[:2] == call.state[:2] and len(results) == 1:
+                number = calls.add_elementwise(self.graph, name, args, kwargs, self._number, dtype)
+        if number is None:
+            call.pointwise = False
+            sources = [self._numbers[x] for x in variables]
+            number = self.graph.add(
+                Op.NORM if name == "batch_norm" else Op.OPAQUE,
+                sources[: 1 if name == "batch_norm" else None],
+                name,
+            )
+        self.call_of.update(dict.fromkeys(range(first, len(self.graph)), call))
+        for tensor in results:
+            own = self._numbers[tensor] = (
+                number if len(results) == 1 else self.graph.add(Op.OPAQUE, [number])
+            )
+            self.shapes[own] = () if tensor.is_nested else tuple(tensor.shape)
+        return result
+
+
+def inspect(model: nn.Module, example: Any) -> list[Site]:
+    """Every call of an activation in one run in evaluation mode. The model is left as it was."""
+    return Observation(model, example).sites

@@ -1,0 +1,98 @@
+// A model as the analysis sees it, whatever framework it came from. One node is one value.
+#pragma once
+
+#include <selfgate/selfgate.hpp>
+
+#include <span>
+#include <string>
+
+#include "graph/line.h"
+
+namespace selfgate::graph {
+
+enum class Op {
+  kOpaque,
+  kConstant,
+  kLinear,  // A convolution or a matrix product with constant weights.
+  kNorm,    // A normalisation that its input's statistics may take part in.
+  // The rest work on each element by itself.
+  kIdentity,
+  kMove,   // Moves elements about, as a transpose does.
+  kRound,  // Nearly the identity, as a quantize and dequantize pair is.
+  kActivation,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kNeg,
+  kAbs,
+  kMin,
+  kMax,
+  kPow,
+  kSqrt,
+  kReciprocal,
+  kExp,
+  kLog,
+  kLog1p,
+  kErf,
+  kErfc,
+  kLess,
+  kLessEqual,
+  kWhere,
+};
+
+// What a linear layer's weights can take in. An axis of 0 means that side takes nothing.
+struct Linear {
+  int input_axis = 0;
+  int output_axis = 0;
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  bool padded = false;
+  bool can_have_bias = true;
+};
+
+inline constexpr int kNone = -1;
+
+struct Node {
+  Op op = Op::kOpaque;
+  std::vector<int> inputs;  // Earlier nodes.
+  // The framework's name for the operation. Where that took several nodes, only the last has it.
+  std::string label;
+  double epsilon = 0x1p-23;  // Of the dtype.
+  bool escapes = false;      // Something outside the graph sees it.
+  PerChannel constant;
+  Activation activation{};
+  Linear linear;
+  int64_t permutation = 0;  // Two moves with one number move elements alike.
+  std::vector<int> users;   // Each listed once.
+
+  bool IsElementwise() const { return op >= Op::kIdentity; }
+};
+
+class Graph {
+ public:
+  // An operation on constants becomes a constant, and one whose constants disagree is opaque.
+  int Add(Node node);
+  void MarkEscaping(int id);
+
+  int size() const { return static_cast<int>(nodes_.size()); }
+  const Node& operator[](int id) const { return nodes_[id]; }
+  bool IsConstant(int id) const { return nodes_[id].op == Op::kConstant; }
+
+  // The node that alone uses this one, or kNone.
+  int OnlyUser(int id) const;
+
+  // The first input that is not a constant, or kNone.
+  int Variable(int id) const;
+
+  // The node as a line in its one variable input, if it is one.
+  std::optional<Line> AsLine(int id) const;
+
+ private:
+  std::vector<Node> nodes_;
+};
+
+// An elementwise node on `count` values of each input.
+void Evaluate(const Node& node, std::span<const double* const> inputs, double* out, size_t count);
+
+}  // namespace selfgate::graph

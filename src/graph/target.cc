@@ -1,0 +1,57 @@
+#include "graph/target.h"
+
+namespace selfgate::graph {
+namespace {
+
+// The operations that compute, as against those that a respelling would keep or drop for free.
+std::vector<std::string> WorkOf(const Graph& graph, const Site& site) {
+  std::vector<std::string> labels;
+  for (const int id : site.nodes) {
+    if (graph[id].op > Op::kRound && !graph[id].label.empty()) labels.push_back(graph[id].label);
+  }
+  return labels;
+}
+
+bool IsWorthRespelling(const Graph& graph, const Site& site, const Spelling& spelling) {
+  if (!site.sealed) return false;  // Part of the old spelling would have to stay beside the new.
+  const std::vector<std::string> now = WorkOf(graph, site);
+  const size_t around = site.before.Steps() + site.after.Steps() + site.multipliers.size();
+  if (site.IsWrapped()) return spelling.ops.size() + around < now.size();
+  const size_t moves_now =
+      std::ranges::count(site.nodes, Op::kMove, [&](int id) { return graph[id].op; });
+  return around > 0 || moves_now > site.moves.size() || now != spelling.ops;
+}
+
+}  // namespace
+
+bool Target::Takes(const Graph& graph, const Site& site) const {
+  return std::ranges::all_of(WorkOf(graph, site),
+                             [&](const std::string& op) { return ops.contains(op); });
+}
+
+int Target::Best(const Site& site, int version) const {
+  const auto found = std::ranges::find_if(spellings, [&](const Spelling& spelling) {
+    return spelling.kind == site.activation.kind && spelling.version <= version &&
+           (spelling.takes_channels || site.beta.values.empty()) &&
+           std::ranges::all_of(spelling.ops,
+                               [&](const std::string& op) { return ops.contains(op); });
+  });
+  return found == spellings.end() ? kNone : static_cast<int>(found - spellings.begin());
+}
+
+std::vector<int> PlanSpellings(const Graph& graph, std::span<const Site> sites,
+                               const Target& target, int version) {
+  std::vector<int> plan;
+  for (const Site& site : sites) {
+    const int best = site.rounded ? kNone : target.Best(site, version);
+    // Runtimes have few operations in f64, so a spelling that runs there is left as it is.
+    const bool is_double = graph[site.output].epsilon < 1e-10;
+    const bool respell =
+        best != kNone && (!target.Takes(graph, site) ||
+                          (!is_double && IsWorthRespelling(graph, site, target.spellings[best])));
+    plan.push_back(respell ? best : kNone);
+  }
+  return plan;
+}
+
+}  // namespace selfgate::graph
