@@ -53,6 +53,7 @@ test-sanitize: .venv/test
 cuda: .venv/test
 	cmake -S . -B build/cuda -G Ninja -DSELFGATE_CUDA=ON -DSELFGATE_TESTS=ON
 	cmake --build build/cuda --target selfgate selfgate_gpu_tests
+	$(PIP) install nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 	python tools/cuda_resources.py build/cuda/libselfgate.so
 
 # What tools/gpu-check needs, for a machine with no network.

@@ -9,6 +9,10 @@ from selfgate.terminal import show_table
 from selfgate.timing import best_times
 
 
+def normal(*shape: int) -> Array:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 def numpy_silu(x: Array) -> Array:
     result: Array = x / (1 + np.exp(-x))
     return result
@@ -16,7 +20,6 @@ def numpy_silu(x: Array) -> Array:
 
 def main() -> None:
     sg.set_num_threads(1)
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     small, out = normal(16), normal(16)
     times = best_times(
         {
@@ -28,7 +31,7 @@ def main() -> None:
     )
     show_table(["16 elements", "ns"], [(name, f"{t * 1e9:.0f}") for name, t in times.items()])
 
-    square = normal((1000, 1000))
+    square = normal(1000, 1000)
     layouts = {
         "contiguous": square,
         "transposed": square.T,

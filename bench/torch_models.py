@@ -57,7 +57,7 @@ def measure(name: str, compiled: bool) -> list[str]:
             continue
         rivals = {"eager": model, "selfgate": fast}
         for each in rivals.values():
-            each.to(memory_format=layout).train(step is train)  # type: ignore[call-overload]
+            each.to(memory_format=layout).train(step is train)
         if compiled and step is infer and layout == torch.contiguous_format:
             torch.compiler.reset()
             rivals["compiled"] = torch.compile(copy.deepcopy(model))  # type: ignore[assignment]
@@ -68,17 +68,16 @@ def measure(name: str, compiled: bool) -> list[str]:
         eager, *others = best_times(calls, rounds=2 if step is train else 6).values()
         ratios = [f"{eager / other:.2f}×" for other in others]
         row.append(ratios[0] + "".join(f" ({ratio})" for ratio in ratios[1:]))
-    return [
-        *row,
-        f"{saved_bytes(fast, one.repeat_interleave(2, 0)) / saved_bytes(model, one.repeat_interleave(2, 0)) - 1:+.0%}",
-    ]
+    pair = one.repeat_interleave(2, 0)
+    return [*row, f"{saved_bytes(fast, pair) / saved_bytes(model, pair) - 1:+.0%}"]
 
 
 def main() -> None:
     torch.set_num_threads(1)
     words = [word for word in sys.argv[1:] if word != "--compile"] or [""]
     print(
-        "| | `accelerate`, s | Inference, NCHW | Channels-last | Training step | Saved for backward |"
+        "| | `accelerate`, s | Inference, NCHW | Channels-last | Training step | Saved for "
+        "backward |"
     )
     print("| --- " * 6 + "|")
     for name in architectures.NAMES:

@@ -83,7 +83,7 @@ def main() -> None:
     torch.manual_seed(0)
     images, labels = (x[: options.images] for x in load("train", options.data))
     test_images, test_labels = load("t10k", options.data)
-    net = network(options.activation).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net = network(options.activation).to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(net.parameters())
     steps = options.epochs * len(labels.split(BATCH))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, steps)

@@ -4,15 +4,19 @@ walks arrays lacks 16-byte loads or stores."""
 import re
 import subprocess
 import sys
+import sysconfig
 from collections import defaultdict
+from pathlib import Path
 
 
 def dump(*options: str) -> str:
-    return subprocess.check_output(["cuobjdump", *options, sys.argv[1]], text=True)
+    (tools,) = Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/bin")
+    command = ["cuobjdump", *options, sys.argv[1]]
+    return subprocess.check_output(command, text=True, env={"PATH": str(tools)})
 
 
 def family(symbol: str) -> str:
-    return re.findall(r"[A-Z][A-Za-z]+Kernel", symbol)[0]
+    return str(re.findall(r"[A-Z][A-Za-z]+Kernel", symbol)[0])
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ GCC_ONLY = " -fno-tree-ter"
 
 def main() -> int:
     build, *only = sys.argv[1:]
-    entries = {}
+    entries: dict[str, dict[str, str]] = {}
     for entry in json.loads(Path(build, "compile_commands.json").read_text()):
         path = Path(entry["file"])
         ours = path.is_relative_to(ROOT) and not path.is_relative_to(ROOT / ".venv")

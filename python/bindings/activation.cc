@@ -20,7 +20,9 @@ nb::typed<nb::dict, nb::str, double> ParametersOf(const Activation& f) {
   return parameters;
 }
 
-nb::tuple StateOf(const Activation& f) {
+using State = nb::typed<nb::tuple, nb::str, double, double>;
+
+State StateOf(const Activation& f) {
   return nb::make_tuple(DescriptionOf(f).name, f.parameters[0], f.parameters[1]);
 }
 
@@ -69,7 +71,7 @@ void BindActivation(nb::module_& module) {
           nb::arg("other").none())
       .def("__hash__", [](const Activation& f) { return nb::hash(StateOf(f)); })
       .def("__getstate__", StateOf)
-      .def("__setstate__", [](Activation* self, const nb::tuple& state) {
+      .def("__setstate__", [](Activation* self, const State& state) {
         *self = {Parse(nb::cast<std::string_view>(state[0])).kind,
                  {nb::cast<double>(state[1]), nb::cast<double>(state[2])}};
       });

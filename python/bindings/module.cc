@@ -24,7 +24,7 @@ void Translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 void BindSettings(nb::module_& module) {
-  module.attr("__version__") = SELFGATE_VERSION;
+  module.attr("version") = SELFGATE_VERSION;
   module.attr("has_cuda") = kCudaBackend != nullptr;
   module.def("get_num_threads", NumThreads, "The most threads that one call uses.");
   module.def("set_num_threads", SetNumThreads, nb::arg("count"), "Limits the threads of one call.");

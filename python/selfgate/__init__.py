@@ -2,4 +2,6 @@
 
 # The compiled module defines one function for each activation in its own list.
 from selfgate._core import *  # noqa: F403
-from selfgate._core import __version__ as __version__
+from selfgate._core import version
+
+__version__ = version

@@ -18,7 +18,8 @@ output_option = click.option("-o", "--output", required=True, type=Path, help="T
 target_option = click.option(
     "--target",
     default="onnxruntime",
-    help="onnxruntime (default), portable, tensorrt, openvino, litert, ncnn, coreml, qnn, rknn, or a JSON file.",
+    help="onnxruntime (default), portable, tensorrt, openvino, litert, ncnn, coreml, qnn, rknn, "
+    "or a JSON file.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 
@@ -43,7 +44,7 @@ def _extents(text: str) -> list[int]:
 
 
 def data_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options that describe input data, and passes them on as `data`, `shapes`, `images`."""
+    """Adds the options that describe input data, passed on as `data`, `shapes`, `images`."""
 
     @click.option(
         "--data",

@@ -11,6 +11,10 @@ std::vector<double> ReadChannelValues(const selfgate_view& view, int64_t count) 
   const int64_t size = SizeOf(view);
   std::vector<double> values(size);
   if (size == 0) return values;
+  if (view.dtype == SELFGATE_F32 && view.rank == 1 && size == count && StrideOf(view, 0) == 1) {
+    std::copy_n(static_cast<const float*>(view.data), size, values.begin());  // The usual case.
+    return values;
+  }
   const Layout layout(Operands{1, 1, {{"", &view}}});
   ForEachTile(layout, 0, size, kTileSize, [&](void* const* tile, int64_t begin, int64_t length) {
     float widened[kTileSize];

@@ -50,5 +50,6 @@ if __name__ == "__main__":
     if find_spec("cupy"):
         check_cupy()
     print(
-        f"Passed on {torch.cuda.get_device_name()}, {'with' if find_spec('cupy') else 'without'} CuPy."
+        f"Passed on {torch.cuda.get_device_name()}, "
+        f"{'with' if find_spec('cupy') else 'without'} CuPy."
     )

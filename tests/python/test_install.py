@@ -53,7 +53,7 @@ def test_pkg_config(prefix, tmp_path):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Arm has one instruction set")
 def test_instruction_sets_share_no_code():
-    """The linker would keep one copy of a shared inline function, perhaps one that needs AVX-512."""
+    """The linker would keep one copy of a shared function, perhaps one that needs AVX-512."""
     objects = list((ROOT / "build/main/CMakeFiles/selfgate_avx512.dir").rglob("*.o"))
     functions = [line for line in run("nm", *objects).splitlines() if line[16:19] in (" W ", " T ")]
     assert functions

@@ -61,7 +61,8 @@ def found(path, **options):
         ),
         ("s = Sigmoid(x) m = Mul(x, s) y = Min(m, k)", {"k": 1e9}, ["silu"]),
         (
-            "s = Sigmoid(x) m = Mul(x, s) p = Greater(x, a) q = Less(x, b) w = Where(q, zero, m) y = Where(p, w, m)",
+            "s = Sigmoid(x) m = Mul(x, s) p = Greater(x, a) q = Less(x, b) w = Where(q, zero, "
+            "m) y = Where(p, w, m)",
             {"a": 1.01, "b": 1.02},
             ["silu"],
         ),
@@ -116,9 +117,11 @@ def test_reordered_products_and_transposes(model_path):
 
 def test_subgraphs_and_functions(model_path, out):
     body = """f = local.Act(x)
-        i = If(c) <then_branch = a () => (float[4] r) { r = Mish(f) }, else_branch = b () => (float[4] q) { q = Identity(f) }>
+        i = If(c) <then_branch = a () => (float[4] r) { r = Mish(f) },
+            else_branch = b () => (float[4] q) { q = Identity(f) }>
         l = Loop(n, c, i) <body = d (int64 k, bool go, float[4] v) => (bool on, float[4] w) {
-            on = Identity(go) p = Add(v, three) h = Clip(p, zero, six) m = Mul(v, h) w = Div(m, six) }>
+            on = Identity(go) p = Add(v, three) h = Clip(p, zero, six)
+            m = Mul(v, h) w = Div(m, six) }>
         y = Scan(l) <num_scan_inputs = 1, body = e (float g) => (float t) { t = HardSigmoid(g) }>"""
     function = (
         '<domain: "local", opset_import: ["": 18]> Act (p) => (q) { s = Sigmoid(p) q = Mul(p, s) }'

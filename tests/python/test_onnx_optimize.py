@@ -69,8 +69,10 @@ def test_the_opset_rises_only_to_fuse(example, out):
 
 
 def test_openvino_runs_its_spellings(model_path, out, rng):
-    body = """a = Add(x, k) c = Clip(a, zero, six) m = Mul(x, c) h = Div(m, six) s = Softplus(h) t = Tanh(s) i = Mul(h, t)
-        e = Div(i, root) f = Erf(e) g = Add(f, one) j = Mul(i, g) l = Mul(j, half) o = Sigmoid(l) y = Mul(l, o)"""
+    body = """a = Add(x, k) c = Clip(a, zero, six) m = Mul(x, c) h = Div(m, six)
+        s = Softplus(h) t = Tanh(s) i = Mul(h, t)
+        e = Div(i, root) f = Erf(e) g = Add(f, one) j = Mul(i, g) l = Mul(j, half)
+        o = Sigmoid(l) y = Mul(l, o)"""
     write(model_path, body, opset=13, k=3, zero=0, six=6, root=2**0.5, one=1, half=0.5)
     optimize(model_path, out, "openvino")
     assert ops(out) == ["HardSwish", "Mish", "Gelu", "Sigmoid", "Mul"]
@@ -213,13 +215,20 @@ def test_the_interface_and_metadata_stay(example, model_path, out):
 
 
 STEPS = [
-    "{y} = Mul({x}, {k})", "{y} = Add({k}, {x})", "{y} = Sub({k}, {x})", "{y} = Div({x}, {k})", "{y} = Neg({x})",
-    "{y} = Add({x}, {o})", "{y} = Mul({x}, {o})", "{y} = Max({x}, {k})", "{y} = Relu({x})", "{y} = Tanh({x})",
-    "{y} = Identity({x})", "{y} = Transpose<perm = [0, 1, 3, 2]>({x})", "{y} = Conv<pads = [1, 1, 1, 1]>({x}, w3)", "{y} = Conv({x}, w1)",
-    "{y}s = Sigmoid({x}) {y} = Mul({o}, {y}s)", "{y}a = Mul({x}, {k}) {y}s = Sigmoid({y}a) {y} = Mul({x}, {y}s)",
-    "{y}p = Mul({x}, {o}) {y}s = Sigmoid({x}) {y} = Mul({y}p, {y}s)", "{y}h = HardSigmoid({x}) {y} = Mul({x}, {y}h)",
-    "{y}a = Add({x}, {three}) {y}c = Clip({y}a, zero, six) {y}m = Mul({x}, {y}c) {y} = Div({y}m, six)",
-    "{y}s = Softplus({x}) {y}t = Tanh({y}s) {y} = Mul({x}, {y}t)", "{y} = BatchNormalization({x}, v, v, v, v)",
+    "{y} = Mul({x}, {k})", "{y} = Add({k}, {x})", "{y} = Sub({k}, {x})", "{y} = Div({x}, {k})",
+    "{y} = Neg({x})",
+    "{y} = Add({x}, {o})", "{y} = Mul({x}, {o})", "{y} = Max({x}, {k})", "{y} = Relu({x})",
+    "{y} = Tanh({x})",
+    "{y} = Identity({x})", "{y} = Transpose<perm = [0, 1, 3, 2]>({x})",
+    "{y} = Conv<pads = [1, 1, 1, 1]>({x}, w3)", "{y} = Conv({x}, w1)",
+    "{y}s = Sigmoid({x}) {y} = Mul({o}, {y}s)",
+    "{y}a = Mul({x}, {k}) {y}s = Sigmoid({y}a) {y} = Mul({x}, {y}s)",
+    "{y}p = Mul({x}, {o}) {y}s = Sigmoid({x}) {y} = Mul({y}p, {y}s)",
+    "{y}h = HardSigmoid({x}) {y} = Mul({x}, {y}h)",
+    "{y}a = Add({x}, {three}) {y}c = Clip({y}a, zero, six) {y}m = Mul({x}, {y}c) {y} = "
+    "Div({y}m, six)",
+    "{y}s = Softplus({x}) {y}t = Tanh({y}s) {y} = Mul({x}, {y}t)",
+    "{y} = BatchNormalization({x}, v, v, v, v)",
     "{y}a = Div({x}, {root}) {y}e = Erf({y}a) {y}b = Add({y}e, one) {y} = Mul({x}, {y}b)",
     "{y}s = Sigmoid({o}) {y}m = Mul({x}, {y}s) {y} = Add({y}m, {x})",
 ]  # fmt: skip
@@ -275,7 +284,7 @@ def test_random_graphs_keep_their_outputs(seed, model_path, out):
             " ".join(lines),
             IMAGE["inputs"],
             outputs,
-            opset=rng.choice([13, 18]),
+            opset=rng.choice([15, 18]),
             **constants,
         )
         model, changes, _ = rewritten(load(model_path), load_target(rng.choice(TARGETS)))

@@ -12,8 +12,10 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 NAMESAKES = [
-    ("SiLU", {}), ("Hardswish", {}), ("Hardsigmoid", {}), ("Sigmoid", {}), ("Tanh", {}), ("GELU", {}),
-    ("GELU", {"approximate": "tanh"}), ("Mish", {}), ("Softplus", {}), ("Softplus", {"beta": 2, "threshold": 3}),
+    ("SiLU", {}), ("Hardswish", {}), ("Hardsigmoid", {}), ("Sigmoid", {}), ("Tanh", {}),
+    ("GELU", {}),
+    ("GELU", {"approximate": "tanh"}), ("Mish", {}), ("Softplus", {}), ("Softplus", {"beta": 2,
+    "threshold": 3}),
     ("ReLU", {}), ("ReLU6", {}), ("LeakyReLU", {"negative_slope": 0.2}),
 ]  # fmt: skip
 
@@ -106,7 +108,7 @@ def test_trainable_beta(shape, dim):
 
 def test_swish_module_state():
     assert not sgt.Swish(1.702).state_dict()
-    assert list(sgt.Swish([1, 2]).buffers())[0].tolist() == [1, 2]
+    assert next(sgt.Swish([1, 2]).buffers()).tolist() == [1, 2]
     assert sgt.Swish(2, trainable=True, channels=3).beta.tolist() == [2, 2, 2]
 
 

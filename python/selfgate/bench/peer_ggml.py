@@ -40,7 +40,7 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
 
     def contents(tensor: object) -> Array:
         memory = (ctypes.c_char * inputs.x.nbytes).from_address(ggml.ggml_get_data(tensor))
-        return np.frombuffer(memory, inputs.x.dtype)
+        return np.frombuffer(memoryview(memory), inputs.x.dtype)
 
     def tensor(values: Array) -> object:
         made = ggml.ggml_new_tensor_1d(context, DTYPES[cell.dtype], values.size)

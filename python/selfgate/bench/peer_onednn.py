@@ -82,7 +82,7 @@ def enter(cell: Cell, inputs: Inputs) -> Entry | None:
     roles[SRC] = inputs.x
     arguments = (Argument * len(roles))(
         *(
-            (role, _create("memory_create", flat, engine, c_void_p(array.ctypes.data)))
+            Argument(role, _create("memory_create", flat, engine, c_void_p(array.ctypes.data)))
             for role, array in roles.items()
         )
     )

@@ -129,7 +129,7 @@ def diff(
     shapes: Shapes | None = None,
     images: Images | None = None,
 ) -> dict[str, Any]:
-    """Compares every output, and finds the first tensor of the same name in both where they part."""
+    """Compares every output, and finds the first shared tensor where the models part."""
     first, second = Session(load(a)), Session(load(b))
     for kind, names_of in (
         ("inputs", lambda s: [each.name for each in inputs_of(s.model)]),

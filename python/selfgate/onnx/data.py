@@ -1,4 +1,4 @@
-"""A model's input data: from files, from arrays, or made up. Samples are read one batch at a time."""
+"""A model's input data: from files, from arrays, or made up. It is read batch by batch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -112,7 +112,7 @@ def made_up(inputs: Sequence[Input], extent: int, seed: int) -> Feed:
 
 
 class Samples(Sequence[Feed]):
-    """The batches in a .npy, a .npz, a folder of those or of images, an array, or a dict of arrays."""
+    """The batches in a .npy, a .npz, a folder of those or of images, an array or a dict."""
 
     def __init__(self, inputs: Sequence[Input], data: Any, images: Images | None = None) -> None:
         self._inputs = inputs

@@ -29,7 +29,7 @@ class Names:
         self._count = 0
         for graph in all_graphs(model.proto.graph):
             self._taken.update(name for node in graph.node for name in (node.name, *node.output))
-            self._taken.update(each.name for each in (*graph.input, *graph.initializer))  # type: ignore[attr-defined]
+            self._taken.update(each.name for each in (*graph.input, *graph.initializer))
 
     def fresh(self, kind: str) -> str:
         while True:

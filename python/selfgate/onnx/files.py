@@ -82,7 +82,7 @@ class Model:
                 tensor.ClearField("data_location")
 
     def write(self, path: Path, external: bool) -> "Model":
-        """Returns the written model. With `external`, this one's tensors then refer to the new file."""
+        """With `external`, this model's tensors then refer to the new data file."""
         if external:
             data_path = path.with_name(path.name + ".data")
             with data_path.open("wb") as data:
@@ -124,7 +124,7 @@ def load(source: Source) -> Model:
 
 
 class Output:
-    """Candidates are written beside the output and tried there. Only `commit` touches the output."""
+    """Candidates are written and tried beside the output. Only `commit` touches the output."""
 
     def __init__(self, original: Model, path: Path, folder: Path) -> None:
         self._path = path
@@ -132,8 +132,8 @@ class Output:
         self._external = bool(original.data_files())
 
     def stage(self, model: Model) -> Model:
-        path = self._folder / self._path.name
-        return (model.copy() if self._external else model).write(path, self._external)
+        """Uses the model up: its weights are not copied, and may move to disk."""
+        return model.write(self._folder / self._path.name, self._external)
 
     def commit(self) -> None:
         """Moves the latest candidate into place, its data first."""

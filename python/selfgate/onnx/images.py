@@ -42,7 +42,7 @@ class Images:
                 image = upright.convert("L" if channels == 1 else "RGB")
         except (OSError, Image.DecompressionBombError) as error:
             raise ValueError(f"cannot read the image {file}: {error}") from None
-        pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR))
+        pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
         pixels = pixels[..., ::-1] if self.channel_order == "bgr" else pixels
         if not {np.size(self.mean), np.size(self.scale)} <= {1, pixels.shape[2]}:
             raise ValueError(f"the mean and scale need 1 value, or {pixels.shape[2]}")

@@ -31,7 +31,8 @@ def rewritten(original: Model, target: Target) -> tuple[Model, rewrite.Changes, 
     ]
     if 0 < target.raises_opset_to < opset_of(model.proto):
         warnings.append(
-            f"the model has opset {opset_of(model.proto)}; {target.name} may stop at {target.raises_opset_to}"
+            f"the model has opset {opset_of(model.proto)}; {target.name} may stop at "
+            f"{target.raises_opset_to}"
         )
     rewrite.fold(model, target, changes)
     restore_interface(model, original)
@@ -46,13 +47,13 @@ def optimize(
     shapes: Shapes | None = None,
     images: Images | None = None,
 ) -> dict[str, Any]:
-    """Writes the same function, spelled for the target. If any output differs, it writes nothing."""
+    """Writes the same function, spelled for the target. If an output differs, writes nothing."""
     chosen, original = load_target(target), load(model)
     with output_for(original, output) as destination:
         before = Session(original)
         feeds = feeds_for(before, data, shapes, images)
         candidate, changes, warnings = rewritten(original, chosen)
-        after = Session(destination.stage(candidate if changes else original))
+        after = Session(destination.stage(candidate if changes else original.copy()))
         agreements = compare(before, after, feeds)
         same = all(agreement.same for agreement in agreements.values())
         times = milliseconds({"before": before, "after": after}, feeds[0])

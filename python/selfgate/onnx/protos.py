@@ -47,7 +47,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     for graph in graphs:
         yield from graph.initializer
     for owner in (*graphs, *model.functions):
-        for node in owner.node:  # type: ignore[attr-defined]
+        for node in owner.node:
             yield from (each.t for each in node.attribute if each.type == each.TENSOR)
 
 

@@ -72,7 +72,8 @@ def show_outputs(outputs: list[dict[str, Any]]) -> None:
 def show_time(times: dict[str, float]) -> None:
     before, after = times["before"], times["after"]
     say(
-        f"One thread of ONNX Runtime: {before:.3g} ms before, {after:.3g} ms after ({before / after:.2f}×)."
+        f"One thread of ONNX Runtime: {before:.3g} ms before, {after:.3g} ms after "
+        f"({before / after:.2f}×)."
     )
 
 
@@ -89,7 +90,8 @@ def show_optimize(result: dict[str, Any]) -> None:
         say(f"Wrote {result['written']}.")
     else:
         say(
-            f"Nothing can be gained for {result['target']}. Wrote the model unchanged to {result['written']}."
+            f"Nothing can be gained for {result['target']}. Wrote the model unchanged to "
+            f"{result['written']}."
         )
 
 
@@ -101,7 +103,8 @@ def show_diff(result: dict[str, Any]) -> None:
             or f"largest error {number(parting['largest_error'], absent='not finite')}"
         )
         say(
-            f"They part at '{parting['name']}', from the {parting['op']} node '{parting['node']}': {how}."
+            f"They part at '{parting['name']}', from the {parting['op']} node "
+            f"'{parting['node']}': {how}."
         )
     else:
         say("The models agree." if result["same"] else "The models differ.")

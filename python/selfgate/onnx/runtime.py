@@ -92,7 +92,7 @@ def feeds_for(
 
 def milliseconds(sessions: Mapping[str, Session], feed: Feed) -> dict[str, float]:
     times = best_times(
-        {name: partial(session, feed) for name, session in sessions.items()}, turn_seconds=0.03
+        {name: partial(session, feed) for name, session in sessions.items()}, rounds=15
     )
     return {name: seconds * 1e3 for name, seconds in times.items()}
 

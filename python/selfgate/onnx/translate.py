@@ -16,15 +16,18 @@ from selfgate.onnx.files import Model
 from selfgate.onnx.layers import Layer
 from selfgate.onnx.protos import attributes_of, op_of, reads, shape_of, subgraphs_of
 
-EPSILONS = {
+EPSILONS: dict[int, float] = {
     kind: float(ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(kind)).eps)
     for kind in (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 }
 SCALAR_OPS = {
-    "Identity": Op.IDENTITY, "Add": Op.ADD, "Sum": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "Div": Op.DIV,
+    "Identity": Op.IDENTITY, "Add": Op.ADD, "Sum": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL,
+    "Div": Op.DIV,
     "Neg": Op.NEG, "Abs": Op.ABS, "Min": Op.MIN, "Max": Op.MAX, "Pow": Op.POW, "Sqrt": Op.SQRT,
-    "Reciprocal": Op.RECIPROCAL, "Exp": Op.EXP, "Log": Op.LOG, "Log1p": Op.LOG1P, "Erf": Op.ERF, "Where": Op.WHERE,
-    "Less": Op.LESS, "LessOrEqual": Op.LESS_EQUAL, "Greater": Op.LESS, "GreaterOrEqual": Op.LESS_EQUAL,
+    "Reciprocal": Op.RECIPROCAL, "Exp": Op.EXP, "Log": Op.LOG, "Log1p": Op.LOG1P, "Erf": Op.ERF,
+    "Where": Op.WHERE,
+    "Less": Op.LESS, "LessOrEqual": Op.LESS_EQUAL, "Greater": Op.LESS,
+    "GreaterOrEqual": Op.LESS_EQUAL,
 }  # fmt: skip
 # The activation, and for each of its parameters ONNX's attribute and default.
 ACTIVATIONS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
@@ -54,7 +57,7 @@ class Scope:
 
     def __init__(self, model: Model, proto: GraphProto, outer: "Scope | None" = None) -> None:
         self.model, self.proto = model, proto
-        self.nodes = list(proto.node)
+        self.nodes: list[NodeProto] = list(proto.node)
         self.graph = Graph()
         self.tensors: ChainMap[str, TensorProto] = (
             outer.tensors.new_child() if outer else ChainMap()

@@ -171,14 +171,14 @@ def _apply_what_agrees(
 def accelerate(
     model: nn.Module, example: Any, inplace: bool = False, verbose: bool = False
 ) -> nn.Module:
-    """A copy that computes the same function on selfgate's kernels. With `inplace`, the model itself.
+    """A copy that computes the same function on the kernels. With `inplace`, the model itself.
 
     `example` is a tensor, a tuple of arguments or a dict of keywords. `verbose` prints `explain`.
     """
     model = model if inplace else copy.deepcopy(model)
     observations = observe_every_mode(model, example)
     planner = Planner(model, list(observations.values()))
-    plans = {}
+    plans: dict[str, tuple[str, str | list[tuple[Change, str]]]] = {}
     for seen in observations.values():
         for described, site, fusion in zip(
             seen.sites, seen.found, seen.graph.plan_fusions(seen.found), strict=True

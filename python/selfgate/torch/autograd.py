@@ -1,6 +1,7 @@
 """The kernels as autograd nodes. Each saves only its inputs, and recomputes the rest."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -85,9 +86,7 @@ class Swish(torch.autograd.Function):
         x, beta = ctx.saved_tensors
         if _is_ordinary(dy):
             return *Tensors.swish_backward(x, beta, dy, ctx.dim), None
-        return *_native_gradients(
-            ctx, lambda *pair: native.swish(*pair, ctx.dim), [x, beta], dy
-        ), None
+        return *_native_gradients(ctx, partial(native.swish, dim=ctx.dim), [x, beta], dy), None
 
 
 class NormActivate(torch.autograd.Function):

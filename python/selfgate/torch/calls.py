@@ -14,7 +14,8 @@ UNARY = {
     "log": Op.LOG, "log1p": Op.LOG1P, "erf": Op.ERF, "erfc": Op.ERFC,
 }  # fmt: skip
 BINARY = {
-    "add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "multiply": Op.MUL, "div": Op.DIV, "truediv": Op.DIV,
+    "add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "multiply": Op.MUL, "div": Op.DIV,
+    "truediv": Op.DIV,
     "true_divide": Op.DIV, "pow": Op.POW, "minimum": Op.MIN, "maximum": Op.MAX, "clamp_max": Op.MIN,
     "clamp_min": Op.MAX, "lt": Op.LESS, "le": Op.LESS_EQUAL,
 }  # fmt: skip

@@ -12,7 +12,7 @@ from torch.autograd.graph import increment_version
 
 from selfgate._core.adapters import Tensors
 from selfgate.torch import autograd, native
-from selfgate.torch.eager import can_overwrite, is_plain, runs_eagerly
+from selfgate.torch.eager import PLAIN_TYPES, can_overwrite, is_plain, runs_eagerly
 from selfgate.torch.native import Function, kernel
 
 # Their backward needs only the output, which the next layer keeps anyway.
@@ -87,7 +87,7 @@ def _fuses_with_norm(x: Tensor, per_channel: tuple[Tensor | None, ...]) -> bool:
     dtypes = set()
     for values in per_channel:
         if values is not None:
-            if not (is_plain(values) and values.is_cpu and values.shape == shape):
+            if not (type(values) in PLAIN_TYPES and values.is_cpu and values.shape == shape):
                 return False
             dtypes.add(values.dtype)
     return dtypes <= {x.dtype} or (dtypes == {torch.float32} and x.element_size() == 2)

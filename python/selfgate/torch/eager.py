@@ -29,7 +29,7 @@ _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 Tensors.connect(torch, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
 
 _is_tracing = torch._C._is_tracing
-_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _DTYPES = frozenset((torch.float32, torch.float64, torch.float16, torch.bfloat16))
 
 
@@ -41,7 +41,7 @@ def _watched_by_function_mode() -> bool:
 def is_plain(x: Tensor) -> bool:
     """Whether the kernels can read this tensor's memory."""
     return (
-        type(x) in _TYPES
+        type(x) in PLAIN_TYPES
         and x.dtype in _DTYPES
         and (x.is_cpu or (has_cuda and x.is_cuda))
         and _has_storage(x)

@@ -18,6 +18,7 @@ _GLOBAL_HOOKS = tuple(
     getattr(module_globals, f"_global_{kind}_hooks")
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
 )
+_TENSORS = (Tensor, torch.fx.Proxy)
 
 
 class Edit(Protocol):
@@ -130,11 +131,13 @@ class Recipe:
                 each.training = training
 
     def takes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if not kwargs and not self.kwargs and self.args == (...,):  # By far the usual case.
+            return len(args) == 1 and isinstance(args[0], _TENSORS)
         if len(args) != len(self.args) or list(kwargs) != list(self.kwargs):
             return False
         given, traced = (*args, *kwargs.values()), (*self.args, *self.kwargs.values())
         return all(
-            isinstance(a, Tensor | torch.fx.Proxy) if b is ... else type(a) is type(b) and a == b
+            isinstance(a, _TENSORS) if b is ... else type(a) is type(b) and a == b
             for a, b in zip(given, traced, strict=True)
         )
 
@@ -166,7 +169,7 @@ def _forward(module: Any, *args: Any, **kwargs: Any) -> Any:
     )
 
 
-def _blank(base: type[nn.Module]) -> nn.Module:
+def _blank(base: Any) -> nn.Module:
     return object.__new__(_subclass(base))
 
 
@@ -194,8 +197,8 @@ def _subclass(base: Any) -> Any:
     return type(base)(base.__name__, (base,), members | {"__module__": base.__module__})
 
 
-def install(module: nn.Module, recipe: Recipe) -> None:
-    module.__class__ = _subclass(getattr(type(module), "_selfgate_base", type(module)))
+def install(module: Any, recipe: Recipe) -> None:
+    module.__class__ = _subclass(getattr(module, "_selfgate_base", module.__class__))
     vars(module)["_selfgate_recipe"] = recipe
 
 

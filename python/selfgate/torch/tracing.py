@@ -41,14 +41,12 @@ class _Proxy(fx.Proxy):
     """fx would turn `x += y` into `x + y`."""
 
 
+def _recorded(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: args[0].tracer.create_proxy("call_function", operation, args, {})
+
+
 for _name in ("iadd", "isub", "imul", "itruediv", "ipow", "setitem"):
-    setattr(
-        _Proxy,
-        f"__{_name}__",
-        lambda *args, _op=getattr(operator, _name): args[0].tracer.create_proxy(
-            "call_function", _op, args, {}
-        ),
-    )
+    setattr(_Proxy, f"__{_name}__", _recorded(getattr(operator, _name)))
 
 
 class _Tracer(fx.Tracer):
@@ -143,9 +141,9 @@ def _follow_writes(graph: fx.Graph) -> None:
             and node.target is not operator.setitem
             and isinstance(node.args[0], fx.Node)
         ):
-            node.args[0].replace_all_uses_with(
-                node, lambda user, node=node: order[user] > order[node]
-            )  # type: ignore[misc]
+            for user in list(node.args[0].users):
+                if order[user] > order[node]:
+                    user.replace_input_with(node.args[0], node)
 
 
 def writes(node: fx.Node) -> bool:
