@@ -87,6 +87,7 @@ class View : public selfgate_view {
  public:
   // A span, vector or array, as one dimension. Const elements make it read-only.
   template <ElementRange R>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a View is no range.
   View(R&& range) : View(std::ranges::data(range), {std::ranges::ssize(range)}) {}
 
   // Strides are in elements. Leave them out for row-major order.

@@ -8,7 +8,9 @@ import torch
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_on_one_thread():
+    """PyTorch's threads spin, and crawl when the machine has other work."""
+    torch.set_num_threads(1)
     torch.manual_seed(0)
 
 

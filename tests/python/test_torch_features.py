@@ -145,6 +145,13 @@ print(len(os.listdir("/proc/self/task")) - before)"""
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"0\n"
 
 
+def test_threads_change_no_bit():
+    block, x = sgt.BatchNormAct(8), torch.randn(8, 8, 48, 48)
+    alone = gradients(block, sgt.mish(block(x))[0])
+    torch.set_num_threads(2)
+    assert_close(gradients(block, sgt.mish(block(x))[0]), alone, atol=0, rtol=0)
+
+
 def one_rank(rank, folder):
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     swish = sgt.Swish(trainable=True)
