@@ -1,9 +1,15 @@
 // Measurements of models' values, for the framework adapters.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
 #include "api/errors.h"
 #include "bindings.h"
+#include "calibrate/channel_fit.h"
 #include "calibrate/fidelity.h"
+#include "calibrate/histogram.h"
+#include "calibrate/patches.h"
 
 namespace selfgate::python {
 namespace {
@@ -23,15 +29,72 @@ void AddPair(Fidelity& fidelity, const Dense<double>& reference, const Dense<dou
   fidelity.Add({reference.data(), reference.size()}, {candidate.data(), candidate.size()}, classes);
 }
 
+template <class T>
+std::span<const T> SpanOf(const Dense<T>& array) {
+  return {array.data(), array.size()};
+}
+
+void BindRepair(nb::module_& module) {
+  using Extents = std::vector<int64_t>;
+  nb::class_<ChannelFit>(module, "ChannelFit")
+      .def_ro("a", &ChannelFit::a)
+      .def_ro("b", &ChannelFit::b)
+      .def_ro("c", &ChannelFit::c)
+      .def_ro("d", &ChannelFit::d)
+      .def_ro("plain_sqnr_db", &ChannelFit::plain_sqnr_db)
+      .def_ro("fitted_sqnr_db", &ChannelFit::fitted_sqnr_db);
+  module.def(
+      "fit_channels",
+      [](const Activation& f, const Activation& g, const Dense<float>& samples, bool shifts_input,
+         bool scales_output, double shift_penalty) {
+        return FitChannels(f, g, SpanOf(samples), samples.shape(0),
+                           {shifts_input, scales_output, shift_penalty});
+      },
+      Signature("fit_channels", "*arguments: typing.Any"));
+  module.def(
+      "gather_patches",
+      [](const Dense<float>& x, const Extents& input, const Extents& output, const Extents& kernel,
+         const Extents& strides, const Extents& dilations, const Extents& padding,
+         const Dense<int64_t>& positions, const nb::ndarray<float, nb::c_contig>& patches) {
+        GatherPatches(SpanOf(x), x.shape(1), {input, output, kernel, strides, dilations, padding},
+                      SpanOf(positions), {patches.data(), patches.size()});
+      },
+      Signature("gather_patches", "*arguments: typing.Any"));
+}
+
+void BindRanges(nb::module_& module) {
+  nb::class_<Histogram>(module, "Histogram")
+      .def(nb::init<>())
+      .def(
+          "add",
+          [](Histogram& histogram, const Dense<float>& values) { histogram.Add(SpanOf(values)); },
+          Signature("add", "self, values: typing.Any"))
+      .def_prop_ro("is_finite", &Histogram::IsFinite)
+      .def(
+          "best_range",
+          [](const Histogram& histogram, const std::optional<Activation>& next, bool symmetric) {
+            const Range range = histogram.BestRange(next, symmetric);
+            return std::pair(range.low, range.high);
+          },
+          "next"_a.none(), "symmetric"_a);
+  module.def("image_of", [](const Activation& f, double low, double high) {
+    const Range range = ImageOf(f, {low, high});
+    return std::pair(range.low, range.high);
+  });
+}
+
 }  // namespace
 
 void BindCalibrate(nb::module_& module) {
+  BindRepair(module);
+  BindRanges(module);
   const auto add = Signature("add", "self, reference: typing.Any, candidate: typing.Any");
   nb::class_<Fidelity>(module, "Fidelity")
       .def(nb::init<>())
       .def("add", AddPair, "reference"_a, "candidate"_a, add)
       .def_prop_ro("largest_error", &Fidelity::LargestError)
       .def_prop_ro("largest_value", &Fidelity::LargestValue)
+      .def_prop_ro("relative_error", &Fidelity::RelativeError)
       .def_prop_ro("sqnr_db", &Fidelity::SqnrDb)
       .def_prop_ro("cosine", &Fidelity::Cosine)
       .def_prop_ro("top1_agreement", &Fidelity::Top1Agreement)

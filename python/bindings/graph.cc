@@ -7,6 +7,8 @@
 #include "bindings.h"
 #include "graph/folds.h"
 #include "graph/fusions.h"
+#include "graph/integers.h"
+#include "graph/swaps.h"
 
 namespace selfgate::python {
 namespace {
@@ -17,6 +19,7 @@ using namespace graph;
 void BindOps(nb::module_& module) {
   nb::enum_<Op>(module, "Op")
       .value("OPAQUE", Op::kOpaque)
+      .value("BLEND", Op::kBlend)
       .value("NORM", Op::kNorm)
       .value("IDENTITY", Op::kIdentity)
       .value("MOVE", Op::kMove)
@@ -53,8 +56,9 @@ Node NodeOf(Op op, std::vector<int> inputs, std::string label, double epsilon) {
 
 void BindBuilding(nb::module_& module) {
   nb::class_<Linear>(module, "Linear")
-      .def(nb::init<int, int, int64_t, int64_t, bool, bool>(), "input_axis"_a, "output_axis"_a,
-           "inputs"_a, "outputs"_a, "padded"_a, "can_have_bias"_a);
+      .def(nb::init<int, int, int64_t, int64_t, bool, bool, bool, bool>(), "input_axis"_a,
+           "output_axis"_a, "inputs"_a, "outputs"_a, "padded"_a, "can_have_bias"_a, "can_refit"_a,
+           "takes_norm"_a = false);
   nb::class_<Graph>(module, "Graph", "Each method that adds a node returns its number.")
       .def(nb::init<>())
       .def("__len__", &Graph::size)
@@ -96,6 +100,18 @@ void BindBuilding(nb::module_& module) {
            })
       .def("plan_fusions", [](const Graph& graph,
                               const std::vector<Site>& sites) { return PlanFusions(graph, sites); })
+      .def("plan_repair", [](const Graph& graph,
+                             const std::vector<Site>& sites) { return PlanRepair(graph, sites); })
+      .def("plan_integer_runs",
+           [](const Graph& graph, const std::vector<Site>& sites, const std::set<std::string>& ops,
+              const std::vector<Activation>& split) {
+             std::set<int> kinds;
+             for (const Activation& f : split) kinds.insert(f.kind);
+             return PlanIntegerRuns(graph, sites, ops, kinds);
+           })
+      .def("has_input_to_itself", HasInputToItself)
+      .def("only_user", &Graph::OnlyUser)
+      .def("make_linear", &Graph::MakeLinear)
       .def("labels_of", LabelsOf);
 }
 
@@ -132,6 +148,14 @@ void BindResults(nb::module_& module) {
       .def_ro("output", &Fusion::output)
       .def_ro("obstacle", &Fusion::obstacle)
       .def_ro("least_elements", &Fusion::least_elements);
+  nb::class_<SiteRepair>(module, "SiteRepair")
+      .def_ro("producer", &SiteRepair::producer)
+      .def_ro("consumers", &SiteRepair::consumers)
+      .def_ro("can_shift_input", &SiteRepair::can_shift_input)
+      .def_ro("shift_penalty", &SiteRepair::shift_penalty);
+  nb::class_<RepairPlan>(module, "RepairPlan")
+      .def_ro("sites", &RepairPlan::sites)
+      .def_ro("refits", &RepairPlan::refits);
   nb::class_<Fold>(module, "Fold")
       .def_ro("input", &Fold::input)
       .def_ro("output", &Fold::output)
@@ -178,6 +202,12 @@ void BindTarget(nb::module_& module) {
               bool takes_channels) {
              target.spellings.push_back({f.kind, std::move(ops), version, takes_channels});
            })
+      .def("without_norms",
+           [](Target target) {
+             target.lines_as_norm = false;
+             return target;
+           })
+      .def("best", &Target::Best)
       .def("takes", &Target::Takes)
       .def("plan_spellings",
            [](const Target& target, const Graph& graph, Sites sites, int version) {
@@ -195,6 +225,8 @@ void BindGraph(nb::module_& module) {
   BindResults(module);
   BindBuilding(module);
   BindTarget(module);
+  module.def("is_self_gated", IsSelfGated);
+  module.def("is_late", IsLate);
   module.def("describe", Describe, "A site, as `inspect` lists it.");
 }
 

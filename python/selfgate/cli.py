@@ -151,6 +151,35 @@ def diff(as_json: bool, **arguments: Any) -> None:
     sys.exit(DONE if result["same"] else CHECK_FAILED)
 
 
+@commands.command()
+@model_argument
+@output_option
+@click.option("--to", required=True, help="The new activation.")
+@click.option("--where", multiple=True, help="A site's name or pattern, a kind, or `late`.")
+@click.option("--budget", type=float, help="Swap only as much as keeps this relative RMS error.")
+@click.option("--plain", is_flag=True, help="Swap without a repair.")
+@target_option
+@data_options
+def swap(as_json: bool, where: tuple[str, ...], **arguments: Any) -> None:
+    """Change an ONNX model's activations, and repair it from unlabelled data."""
+    from selfgate.onnx import reports, swap
+
+    emit(as_json, swap(where=list(where) or None, **arguments), reports.show_swap)
+
+
+@commands.command()
+@model_argument
+@output_option
+@click.option("--budget", default=0.1, show_default=True, help="The relative RMS error allowed.")
+@target_option
+@data_options
+def quantize(as_json: bool, **arguments: Any) -> None:
+    """Quantize an ONNX model to INT8."""
+    from selfgate.onnx import quantize, reports
+
+    emit(as_json, quantize(**arguments), reports.show_quantize)
+
+
 def main() -> None:
     # Unwinding, as for Ctrl-C, removes a half-written output.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -30,9 +30,9 @@ void Fidelity::Add(std::span<const double> reference, std::span<const double> ca
   }
 }
 
-double Fidelity::SqnrDb() const {
-  return noise_ == 0 ? HUGE_VAL : 10 * std::log10(signal_ / noise_);
-}
+double Fidelity::RelativeError() const { return noise_ == 0 ? 0 : std::sqrt(noise_ / signal_); }
+
+double Fidelity::SqnrDb() const { return -20 * std::log10(RelativeError()); }
 
 double Fidelity::Cosine() const {
   if (noise_ == 0) return 1;

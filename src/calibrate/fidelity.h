@@ -14,6 +14,7 @@ class Fidelity {
   // Infinite if one has a NaN or infinity where the other has not.
   double LargestError() const { return largest_error_; }
   double LargestValue() const { return largest_value_; }
+  double RelativeError() const;  // RMS error over RMS value.
   double SqnrDb() const;
   double Cosine() const;
   double Top1Agreement() const;  // NaN without rows.

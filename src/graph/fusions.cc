@@ -28,11 +28,9 @@ Fusion Plan(const Graph& graph, const Site& site) {
     return fusion;
   }
   if (!site.sealed) fusion.obstacle = "a value inside it is used elsewhere";
-  const Node& input = graph[site.input];
-  const auto inside = [&](int id) { return std::ranges::binary_search(site.nodes, id); };
   if (!site.multipliers.empty()) {
     fusion.up = site.multipliers[0];
-  } else if (input.op == Op::kNorm && !input.escapes && std::ranges::all_of(input.users, inside)) {
+  } else if (graph[site.input].op == Op::kNorm && HasInputToItself(graph, site)) {
     fusion.norm = site.input;
     return fusion;
   } else if (fusion.up = FindUp(graph, site); fusion.up != kNone) {

@@ -32,7 +32,7 @@ void Check(const Node& node, int size) {
     if (input < 0 || input >= size)
       Fail(SELFGATE_BAD_ARGUMENT, "node ", size, " uses node ", input);
   }
-  const bool fits = node.op == Op::kOpaque ||
+  const bool fits = node.op == Op::kOpaque || node.op == Op::kBlend ||
                     (node.op == Op::kConstant ? !node.constant.values.empty() && node.inputs.empty()
                                               : node.inputs.size() == Arity(node.op));
   if (!fits)
@@ -81,6 +81,13 @@ int Graph::Add(Node node) {
 }
 
 void Graph::MarkEscaping(int id) { nodes_.at(id).escapes = true; }
+
+void Graph::MakeLinear(int id, const Linear& linear) {
+  Node& node = nodes_.at(id);
+  node.op = Op::kLinear;
+  node.linear = linear;
+  Check(node, id);
+}
 
 int Graph::OnlyUser(int id) const {
   const Node& node = nodes_[id];

@@ -15,6 +15,7 @@ enum class Op {
   kConstant,
   kLinear,  // A convolution or a matrix product with constant weights.
   kNorm,    // A normalisation that its input's statistics may take part in.
+  kBlend,   // Gathers or averages elements within their channels, as pools and concatenation do.
   // The rest work on each element by itself.
   kIdentity,
   kMove,   // Moves elements about, as a transpose does.
@@ -49,6 +50,8 @@ struct Linear {
   int64_t outputs = 0;
   bool padded = false;
   bool can_have_bias = true;
+  bool can_refit = true;
+  bool takes_norm = false;  // The adapter treats the norm after it as part of it.
 };
 
 inline constexpr int kNone = -1;
@@ -74,6 +77,9 @@ class Graph {
   // An operation on constants becomes a constant, and one whose constants disagree is opaque.
   int Add(Node node);
   void MarkEscaping(int id);
+
+  // For an opaque node that turns out to be a layer once the whole model has been seen.
+  void MakeLinear(int id, const Linear& linear);
 
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& operator[](int id) const { return nodes_[id]; }

@@ -267,6 +267,11 @@ class Finder {
 
 std::vector<Site> FindSites(const Graph& graph) { return Finder(graph).Run(); }
 
+bool HasInputToItself(const Graph& graph, const Site& site) {
+  const auto inside = [&](int id) { return std::ranges::binary_search(site.nodes, id); };
+  return !graph[site.input].escapes && std::ranges::all_of(graph[site.input].users, inside);
+}
+
 std::vector<std::string> LabelsOf(const Graph& graph, const Site& site) {
   std::vector<std::string> labels;
   for (const int id : site.nodes) {

@@ -26,6 +26,9 @@ struct Site {
 // In the order of their outputs.
 std::vector<Site> FindSites(const Graph& graph);
 
+// Whether nothing but the site uses its input.
+bool HasInputToItself(const Graph& graph, const Site& site);
+
 // The framework's operations that make up a site.
 std::vector<std::string> LabelsOf(const Graph& graph, const Site& site);
 

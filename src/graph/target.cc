@@ -29,10 +29,10 @@ bool Target::Takes(const Graph& graph, const Site& site) const {
                              [&](const std::string& op) { return ops.contains(op); });
 }
 
-int Target::Best(const Site& site, int version) const {
+int Target::Best(const Activation& f, bool per_channel, int version) const {
   const auto found = std::ranges::find_if(spellings, [&](const Spelling& spelling) {
-    return spelling.kind == site.activation.kind && spelling.version <= version &&
-           (spelling.takes_channels || site.beta.values.empty()) &&
+    return spelling.kind == f.kind && spelling.version <= version &&
+           (spelling.takes_channels || !per_channel) &&
            std::ranges::all_of(spelling.ops,
                                [&](const std::string& op) { return ops.contains(op); });
   });
@@ -43,7 +43,8 @@ std::vector<int> PlanSpellings(const Graph& graph, std::span<const Site> sites,
                                const Target& target, int version) {
   std::vector<int> plan;
   for (const Site& site : sites) {
-    const int best = site.rounded ? kNone : target.Best(site, version);
+    const int best =
+        site.rounded ? kNone : target.Best(site.activation, !site.beta.values.empty(), version);
     // Runtimes have few operations in f64, so a spelling that runs there is left as it is.
     const bool is_double = graph[site.output].epsilon < 1e-10;
     const bool respell =

@@ -22,7 +22,7 @@ struct Target {
   bool Takes(const Graph& graph, const Site& site) const;
 
   // An index into `spellings`, or kNone if the target cannot run the activation at all.
-  int Best(const Site& site, int version) const;
+  int Best(const Activation& f, bool per_channel, int version) const;
 };
 
 // The spelling to give each site, or kNone to leave it.

@@ -8,5 +8,7 @@ from selfgate.onnx.comparison import diff  # noqa: E402
 from selfgate.onnx.data import Images  # noqa: E402
 from selfgate.onnx.inspection import inspect  # noqa: E402
 from selfgate.onnx.optimization import optimize  # noqa: E402
+from selfgate.onnx.quantization import quantize  # noqa: E402
+from selfgate.onnx.swapping import swap  # noqa: E402
 
-__all__ = ["Images", "diff", "inspect", "optimize"]
+__all__ = ["Images", "diff", "inspect", "optimize", "quantize", "swap"]

@@ -15,12 +15,8 @@ from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import all_tensors
 from selfgate.onnx.runtime import Session, feeds_for
 from selfgate.onnx.translate import EPSILONS
+from selfgate.swapping import summary
 from selfgate.terminal import progress
-
-
-def finite(number: float) -> float | None:
-    """JSON has no infinity or NaN."""
-    return number if math.isfinite(number) else None
 
 
 def _arrays_in(value: Any) -> list[Array]:
@@ -67,10 +63,8 @@ class Agreement:
         return not self._mismatch and self.fidelity.is_same(self._epsilon)
 
     def summary(self) -> dict[str, Any]:
-        keys = ("largest_error", "largest_value", "sqnr_db", "cosine", "top1_agreement")
-        numbers = {
-            key: None if self._mismatch else finite(getattr(self.fidelity, key)) for key in keys
-        }
+        numbers = summary(self.fidelity)
+        numbers = dict.fromkeys(numbers) if self._mismatch else numbers
         return {
             "same": self.same,
             **numbers,

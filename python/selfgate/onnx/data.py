@@ -1,6 +1,7 @@
 """A model's input data: from files, from arrays, or made up. It is read batch by batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -134,7 +135,16 @@ class Samples(Sequence[Feed]):
         return len(self._readers)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._readers[index]()
+        return (
+            self.subset(range(len(self))[index])
+            if isinstance(index, slice)
+            else self._readers[index]()
+        )
+
+    def subset(self, indices: Iterable[int]) -> "Samples":
+        some = copy.copy(self)
+        some._readers = [self._readers[index] for index in indices]
+        return some
 
     def __iter__(self) -> Iterator[Feed]:
         return (read() for read in self._readers)

@@ -10,9 +10,10 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from selfgate._core.adapters import Line, PerChannel
 from selfgate.npy import Array
 from selfgate.onnx.files import Model
-from selfgate.onnx.layers import Layer, Weights
+from selfgate.onnx.layers import Layer
 from selfgate.onnx.protos import all_graphs, opset_of, reads, replace_all
 from selfgate.onnx.translate import Scope
+from selfgate.weights import Weights
 
 CLIP_TAKES_INPUTS = 11
 

@@ -39,7 +39,7 @@ def _share_out(sites: list[dict[str, Any]], time: float) -> None:
         site["time_share"] = time * site["elements"] / elements
 
 
-def _name_every_node(model: Model) -> set[str]:
+def name_every_node(model: Model) -> set[str]:
     """The profile knows nodes only by name."""
     names, seen = Names(model), set()
     for graph in all_graphs(model.proto.graph):
@@ -61,7 +61,7 @@ def inspect(
 ) -> dict[str, Any]:
     """Lists each activation site. With `run`, also its shape and share of the run time."""
     chosen, prepared = load_target(target), prepare(load(model))
-    known = _name_every_node(prepared)
+    known = name_every_node(prepared)
     times: Profile = {}
     not_run = None if run else "not asked to"
     try:

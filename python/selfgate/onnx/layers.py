@@ -1,7 +1,6 @@
 """Conv, ConvTranspose, Gemm and MatMul with constant weights, behind one description."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from onnx import NodeProto
@@ -9,25 +8,7 @@ from onnx import NodeProto
 from selfgate._core.adapters import Linear
 from selfgate.npy import Array
 from selfgate.onnx.protos import attributes_of
-
-
-@dataclass
-class Weights:
-    """y[g, o] = Σ kernel[g, o, i, ...] x[g, i, ...] + bias[g, o], over groups g."""
-
-    kernel: Array
-    bias: Array
-
-    def take_input_line(self, scale: Array, shift: Array) -> None:
-        groups, _, inputs, _ = self.kernel.shape
-        scale, shift = (np.resize(each, (groups, 1, inputs, 1)) for each in (scale, shift))
-        self.bias = self.bias + (self.kernel * shift).sum((2, 3))
-        self.kernel = self.kernel * scale
-
-    def take_output_line(self, scale: Array, shift: Array) -> None:
-        scale, shift = (np.resize(each, self.bias.shape) for each in (scale, shift))
-        self.kernel = self.kernel * scale[..., None, None]
-        self.bias = self.bias * scale + shift
+from selfgate.weights import Weights
 
 
 class Layer:
@@ -55,7 +36,10 @@ class Layer:
             same or any(self.attributes.get("pads", ())) or self.node.op_type == "ConvTranspose"
         )
         input_axis = 0 if self.attributes.get("transA") else self.axis
-        return Linear(input_axis, self.axis, self.inputs, self.outputs, padded, self.can_have_bias)
+        can_refit = input_axis != 0 and self.node.op_type != "ConvTranspose"
+        return Linear(
+            input_axis, self.axis, self.inputs, self.outputs, padded, self.can_have_bias, can_refit
+        )
 
     def read(self, kernel: Array, bias: Array | None) -> Weights:
         kernel = kernel.reshape(self.groups, self._shape[0] // self.groups, self._shape[1], -1)

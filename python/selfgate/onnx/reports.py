@@ -108,3 +108,62 @@ def show_diff(result: dict[str, Any]) -> None:
         )
     else:
         say("The models agree." if result["same"] else "The models differ.")
+
+
+def _show_fidelity(rows: list[dict[str, Any]], key: str) -> None:
+    show_table(
+        ["On held-back data", "Output", "SQNR dB", "Cosine", "Top-1 agreement"],
+        (
+            [
+                row[key],
+                row["name"],
+                number(row["sqnr_db"], ".1f"),
+                number(row["cosine"], ".4f"),
+                number(row["top1_agreement"], ".1%"),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def show_swap(result: dict[str, Any]) -> None:
+    sites = result["sites"]
+    for (old, new), count in Counter((site["activation"], site["to"]) for site in sites).items():
+        say(f"{count} sites: {old} → {new}")
+    measured = sorted(
+        (site for site in sites if site["fitted_sqnr_db"] is not None),
+        key=lambda site: site["fitted_sqnr_db"],
+    )
+    if measured:
+        rows = (
+            [
+                site["name"],
+                number(site["plain_sqnr_db"], ".1f"),
+                number(site["fitted_sqnr_db"], ".1f"),
+            ]
+            for site in measured[:5]
+        )
+        show_table(["Sites that hurt most", "Own SQNR dB, plain", "Fitted"], rows)
+    if result["outputs"]:
+        _show_fidelity(result["outputs"], "swap")
+    if result["kept"] == "plain" and any(row["swap"] == "repaired" for row in result["outputs"]):
+        say("The repair did no better, so it was dropped.")
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}.")
+    show_time(result["milliseconds"])
+    say(f"Wrote the {result['kept']} swap to {result['written']}.")
+
+
+def show_quantize(result: dict[str, Any]) -> None:
+    kept = result["float_layers"]
+    say(
+        f"{result['quantized_layers']} layers are INT8, and {len(kept)} stay in float to meet the budget."
+    )
+    _show_fidelity(result["outputs"], "model")
+    show_table(
+        ["One thread of ONNX Runtime", "ms"],
+        ((name, f"{time:.3g}") for name, time in result["milliseconds"].items()),
+    )
+    if not result["faster"]:
+        say("INT8 is no faster than float on this CPU.")
+    say(f"Wrote {result['written']}.")

@@ -18,6 +18,7 @@ from selfgate.timing import best_times
 # Tried in turn for dynamic axes. Convolutional nets often need a multiple of 32.
 EXTENTS = (224, 64, 256, 16, 1)
 FATAL_ONLY = 4
+ALL_THREADS = 0
 # By node name, its share of the run time and the shape of its output.
 Profile = dict[str, tuple[float, list[int | None] | None]]
 

@@ -4,6 +4,7 @@ import ast
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx.defs
 
@@ -12,7 +13,7 @@ from selfgate._core import adapters
 from selfgate.onnx.files import OLDEST_OPSET, Source
 
 FOLDER = Path(__file__).parent
-KEYS = {"source", "ops", "raises_opset_to", "lines_as_norm", "spellings"}
+KEYS = {"source", "ops", "raises_opset_to", "lines_as_norm", "spellings", "int8"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Target:
     ops: list[list[str]]
     versions: list[int]
     raises_opset_to: int
+    int8: dict[str, Any]
 
 
 def built_in() -> list[str]:
@@ -64,7 +66,15 @@ def _read(name: str, path: Path) -> Target:
         raise ValueError(f"it needs the key 'ops', and may have only {', '.join(sorted(KEYS))}")
     ops = content["ops"].split() if isinstance(content["ops"], str) else content["ops"]
     core = adapters.Target(set(ops), bool(content.get("lines_as_norm")))
-    target = Target(name, core, [], [], [], int(content.get("raises_opset_to", 0)))
+    target = Target(
+        name,
+        core,
+        [],
+        [],
+        [],
+        int(content.get("raises_opset_to", 0)),
+        dict(content.get("int8", {})),
+    )
     for table in (
         content.get("spellings", {}),
         json.loads((FOLDER / "spellings.json").read_bytes()),

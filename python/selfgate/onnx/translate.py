@@ -47,6 +47,7 @@ NORMS = {
     "GroupNormalization",
     "RMSNormalization",
 }
+BLENDS = {"Concat", "Resize", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # A weight that several layers share is copied before it changes, up to this many elements.
 MOST_COPIED = 1 << 18
@@ -132,7 +133,7 @@ class Scope:
                 number = self._known_op(op, node, inputs, epsilon)
         if number is None:
             sources = [self._number(name) for name in inputs if name and name not in self.tensors]
-            number = self.graph.add(Op.OPAQUE, sources, op)
+            number = self.graph.add(Op.BLEND if op in BLENDS else Op.OPAQUE, sources, op)
         for name in outputs:
             own = number if len(outputs) == 1 else self.graph.add(Op.OPAQUE, [number])
             self._numbers[name], self.name_of[own], self.index_of[own] = own, name, index

@@ -10,3 +10,5 @@ from selfgate.torch.acceleration import explain as explain
 from selfgate.torch.functional import *  # noqa: F403
 from selfgate.torch.modules import *  # noqa: F403
 from selfgate.torch.observation import inspect as inspect
+from selfgate.torch.swapping import swap as swap
+from selfgate.torch.swapping import swap_report as swap_report

@@ -35,6 +35,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "clamp": {"min": None, "max": None},
     "clip": {"min": None, "max": None},
 }
+BLENDS = "cat flatten view reshape interpolate mean max_pool2d avg_pool2d adaptive_avg_pool2d"
+OTHERS = {"batch_norm": Op.NORM, **dict.fromkeys(BLENDS.split(), Op.BLEND)}
 # Not a tensor or a number that the analysis can follow.
 UNKNOWN = -1
 

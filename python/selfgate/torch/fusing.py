@@ -1,7 +1,6 @@
 """The edit that puts a traced forward's sites on the kernels."""
 
 import inspect
-from functools import partial
 from typing import Any
 
 import torch.nn.functional as F
@@ -32,12 +31,6 @@ def _norm_module(
 
 def _swish(dim: int, x: Tensor, beta: Tensor) -> Tensor:
     return dispatch.swish(x, beta.flatten(), dim)
-
-
-def _call(sites: TracedSites, function: Any, fixed: tuple[Any, ...], *args: Any) -> fx.Node:
-    bound: Any = partial(function, *fixed)
-    bound.__name__, bound.__module__ = function.__name__, __name__
-    return sites.fx.call_function(bound, args)
 
 
 def _learnt_beta(sites: TracedSites, site: Site) -> fx.Node | None:
@@ -80,7 +73,7 @@ class Fuse:
                 return None
             shape = sites.stored(beta).shape
             dim = shape.index(max(shape)) - len(shape) if shape else -1
-            sites.replace(members, lambda: _call(sites, _swish, (dim,), x, beta))
+            sites.replace(members, lambda: sites.call(_swish, (dim,), x, beta))
             return PLAIN
         if kind == WITH_NORM and sites.is_undisturbed([x, *members]):
             self._fuse_norm(sites, f, x, members, mode)
@@ -95,13 +88,13 @@ class Fuse:
             if not (tracing.writes(last) and last.args[0] not in members):
                 sites.replace(
                     product,
-                    lambda: _call(sites, dispatch.gated, (f,), x, sites.nodes[fusion.up], -1, True),
+                    lambda: sites.call(dispatch.gated, (f,), x, sites.nodes[fusion.up], -1, True),
                 )
                 return kind
         if site.multipliers:
             return None
         inplace = writes or (not mode.gradients and sites.can_overwrite(x, members))
-        sites.replace(members, lambda: _call(sites, dispatch.activate, (f,), x, inplace))
+        sites.replace(members, lambda: sites.call(dispatch.activate, (f,), x, inplace))
         return PLAIN
 
     def _fuse_norm(
@@ -113,9 +106,9 @@ class Fuse:
         def build() -> fx.Node:
             if norm.op == "call_module":
                 sites.relied_on.add(str(norm.target))
-                return _call(sites, _norm_module, fixed, sites.fx.get_attr(str(norm.target)), x)
+                return sites.call(_norm_module, fixed, sites.fx.get_attr(str(norm.target)), x)
             arguments = BATCH_NORM.bind(*norm.args, **norm.kwargs)
             arguments.apply_defaults()
-            return _call(sites, dispatch.batch_norm_activate, fixed, *arguments.args)
+            return sites.call(dispatch.batch_norm_activate, fixed, *arguments.args)
 
         sites.replace([norm, *members], build)

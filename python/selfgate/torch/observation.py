@@ -13,7 +13,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from selfgate._core import adapters
 from selfgate._core.adapters import Graph, Op
-from selfgate.torch import calls
+from selfgate.swapping import Site
+from selfgate.torch import calls, layers
 from selfgate.torch.running import EVALUATION, Mode, arguments_of, tensors_in, undisturbed
 
 
@@ -41,19 +42,6 @@ class Call:
         return [*(self.parent.lineage() if self.parent else []), self]
 
 
-@dataclass(frozen=True)
-class Site:
-    """One call of an activation."""
-
-    name: str
-    activation: str
-    parameters: dict[str, Any]
-    spelling: list[str]
-    shape: tuple[int, ...]
-    # a, b, c and d, if it is c·f(a·x + b) + d and no plain activation.
-    wrapper: dict[str, Any] | None = None
-
-
 class Observation(TorchFunctionMode):
     def __init__(self, model: nn.Module, example: Any, mode: Mode = EVALUATION) -> None:
         self.graph = Graph()
@@ -61,6 +49,8 @@ class Observation(TorchFunctionMode):
         self.call_of: dict[int, Call] = {}
         self.shapes: dict[int, tuple[int, ...]] = {}
         self.epsilon = 0.0  # Of the coarsest dtype that was computed in.
+        # By node, a layer that the repair can change, and the batch norm after it.
+        self.layers: dict[int, tuple[nn.Module, nn.Module | None]] = {}
         self._numbers = WeakIdKeyDictionary()
         self._stack: list[Call] = []
 
@@ -89,6 +79,36 @@ class Observation(TorchFunctionMode):
         """The innermost call in which all these nodes were computed."""
         lineages = [self.call_of[number].lineage() for number in numbers if number in self.call_of]
         return [level[0] for level in zip(*lineages, strict=False) if len(set(level)) == 1][-1]
+
+    def describe_layers(self) -> None:
+        """Only a layer that runs once, with weights of its own, can be refitted for that one use."""
+        uses = Counter[object](call.module for call in self.calls)
+        uses.update(id(each) for module in self.paths for each in module.parameters(recurse=False))
+
+        def alone(module: nn.Module) -> bool:
+            return uses[module] == 1 and all(uses[id(each)] == 1 for each in module.parameters())
+
+        for call in self.calls:
+            if (
+                type(call.module) not in layers.LAYERS
+                or not alone(call.module)
+                or not call.inputs
+                or not call.outputs
+            ):
+                continue
+            (number,) = call.outputs
+            user = self.call_of.get(self.graph.only_user(number))
+            norm = user and user.module
+            frozen = (
+                isinstance(norm, nn.modules.batchnorm._NormBase)
+                and norm.affine
+                and norm.track_running_stats
+            )
+            # A Linear's features are a norm's channels only in two dimensions.
+            aligned = type(call.module) is not nn.Linear or len(self.shapes[number]) == 2
+            norm = norm if norm and frozen and aligned and alone(norm) else None
+            self.layers[number] = call.module, norm
+            self.graph.make_linear(number, layers.describe(call.module, norm is not None))
 
     def _describe(self) -> list[Site]:
         paths = [self.paths[self.owner(site.nodes).module] for site in self.found]
@@ -163,7 +183,7 @@ class Observation(TorchFunctionMode):
             call.pointwise = False
             sources = [self._numbers[x] for x in variables]
             number = self.graph.add(
-                Op.NORM if name == "batch_norm" else Op.OPAQUE,
+                calls.OTHERS.get(name, Op.OPAQUE),
                 sources[: 1 if name == "batch_norm" else None],
                 name,
             )

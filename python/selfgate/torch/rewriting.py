@@ -29,6 +29,18 @@ class Edit(Protocol):
         """Changes the graph, and returns a word for each change."""
 
 
+@dataclass
+class Chain:
+    """One edit, then another on its result."""
+
+    first: Edit
+    second: Edit
+    keeps_function = False
+
+    def __call__(self, sites: TracedSites, mode: Mode) -> list[str]:
+        return self.first(sites, mode) + self.second(TracedSites(sites.module, sites.fx), mode)
+
+
 def has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_hooks

@@ -38,10 +38,10 @@ def arguments_of(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 @contextmanager
-def undisturbed(model: nn.Module, mode: Mode) -> Iterator[None]:
+def undisturbed(model: nn.Module, mode: Mode, keep_buffers: bool = True) -> Iterator[None]:
     """Puts the model in a mode, then restores its flags, its buffers and the random state."""
     flags = [(module, module.training, dict(module._buffers)) for module in model.modules()]
-    values = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    values = [(buffer, buffer.clone()) for buffer in model.buffers() if keep_buffers]
     gpus = {tensor.device.index for tensor in model.parameters() if tensor.is_cuda}
     try:
         with torch.random.fork_rng(list(gpus)), torch.set_grad_enabled(mode.gradients):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -94,6 +95,11 @@ class TracedSites:
                 return False
             node = node.next
         return True
+
+    def call(self, function: Any, fixed: tuple[Any, ...], *args: Any) -> fx.Node:
+        bound: Any = partial(function, *fixed)
+        bound.__name__, bound.__module__ = function.__name__, __name__
+        return self.fx.call_function(bound, args)
 
     def replace(self, replaced: list[fx.Node], build: Callable[[], fx.Node]) -> None:
         last = replaced[-1]

@@ -1,0 +1,264 @@
+"""`selfgate quantize`: ONNX Runtime's quantizer, given better ranges and a choice of nodes."""
+
+import contextlib
+import logging
+import math
+import platform
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+from selfgate import Activation
+from selfgate._core.adapters import Histogram, image_of
+from selfgate.onnx.data import Feed, Images, Shapes
+from selfgate.onnx.files import Model, Source, load, output_for
+from selfgate.onnx.holdout import Holdout
+from selfgate.onnx.inspection import name_every_node
+from selfgate.onnx.optimization import rewritten
+from selfgate.onnx.prepare import prepare, restore_interface, with_opset
+from selfgate.onnx.protos import opset_of, replace_all
+from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
+from selfgate.onnx.target import Target, load_target
+from selfgate.onnx.translate import Scope
+from selfgate.swapping import summary, worst_error
+from selfgate.terminal import progress
+
+PER_CHANNEL_OPSET = 13
+INTEGER_OPS = {
+    "Add", "Mul", "Relu", "Clip", "Sigmoid", "LeakyRelu", "Concat", "Resize", "MaxPool", "AveragePool",
+    "GlobalAveragePool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze",
+}  # fmt: skip
+MOST_GROUPS = 16
+SEARCH_SAMPLES = 24
+
+
+class _Reader(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, feeds: Iterable[Feed]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self._feeds, None)
+
+
+def _sums_saturate() -> bool:
+    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, so weights must keep to 7."""
+    return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
+
+
+def _quantized(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
+    logging.disable(logging.WARNING)  # It advises a preprocessing step on every call.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            source = model.copy().write(Path(folder, "float.onnx"), bool(model.data_files()))
+            quantize_static(source.path, Path(folder, "int8.onnx"), _Reader(feeds), **options)
+            return replace(model, proto=onnx.load(Path(folder, "int8.onnx")))
+    except Exception as error:  # Its exceptions share no narrower base.
+        raise ValueError(f"ONNX Runtime's quantizer failed: {error}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _ready(original: Model, target: Target) -> Model:
+    """The quantizer takes only initializers for weights, and knows nodes by name."""
+    model: Model | None = prepare(
+        rewritten(original, replace(target, core=target.core.without_norms()))[0]
+    )
+    if model and opset_of(model.proto) < PER_CHANNEL_OPSET:
+        model = with_opset(model, PER_CHANNEL_OPSET)
+    if not model:
+        raise ValueError(
+            f"weights per channel need opset {PER_CHANNEL_OPSET}, and ONNX cannot convert this model"
+        )
+    graph = model.proto.graph
+    if any(
+        "QuantizeLinear" in node.op_type or "DequantizeLinear" in node.op_type
+        for node in graph.node
+    ):
+        raise ValueError(f"{original.path} is quantized already")
+    tensors = Scope(model, graph).tensors
+    for node in graph.node:
+        if node.output[0] in tensors:
+            graph.initializer.append(tensors[node.output[0]])
+            graph.initializer[-1].name = node.output[0]
+    replace_all(graph.node, [node for node in graph.node if node.output[0] not in tensors])
+    name_every_node(model)
+    return model
+
+
+class Quantizer:
+    def __init__(self, model: Model, target: Target, feeds: Sequence[Feed]) -> None:
+        self._model, self._target, self._first = model, target, feeds[0]
+        self._scope = scope = Scope(model, model.proto.graph)
+        self._symmetric = bool(target.int8.get("symmetric"))
+        split = [Activation(name) for name in target.int8.get("split", ())]
+        # By the name of each layer, the nodes that run in integers with it.
+        self.runs: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for number, layer in enumerate(
+            scope.graph.plan_integer_runs(scope.sites, INTEGER_OPS, split)
+        ):
+            if (
+                layer >= 0
+                and number in scope.index_of
+                and scope.dtype(scope.name_of[number]) == TensorProto.FLOAT
+            ):
+                self.runs[scope.node(layer).name].append(scope.node(number))
+        if not self.runs:
+            raise ValueError(
+                "the model has no f32 Conv, Gemm or MatMul with constant weights to quantize"
+            )
+        self._ranges = self._calibrate(feeds)
+
+    def _calibrate(self, feeds: Sequence[Feed]) -> dict[str, tuple[float, float]]:
+        scope = self._scope
+        names = {
+            name
+            for run in self.runs.values()
+            for node in run
+            for name in (*node.input, *node.output)
+        }
+        histograms = {
+            name: Histogram()
+            for name in names
+            if name and name not in scope.tensors and scope.dtype(name) == TensorProto.FLOAT
+        }
+        session = Session(self._model, histograms.keys() - self._first.keys(), ALL_THREADS)
+        for feed in progress(feeds, "Calibrating"):
+            values = feed | session(feed)
+            for name, histogram in histograms.items():
+                histogram.add(np.ascontiguousarray(values[name], np.float32))
+        if broken := [name for name, histogram in histograms.items() if not histogram.is_finite]:
+            raise ValueError(f"the model gives NaN or infinity at '{min(broken)}' on this data")
+        ranges = {
+            name: histogram.best_range(None, self._symmetric)
+            for name, histogram in histograms.items()
+        }
+        for site in scope.sites:
+            x, y = scope.name_of[site.input], scope.name_of[site.output]
+            if x in ranges and scope.graph.has_input_to_itself(site):
+                ranges[x] = histograms[x].best_range(site.activation, self._symmetric)
+                if y in ranges and not site.multipliers:
+                    ranges[y] = image_of(site.activation, *ranges[x])
+        return ranges
+
+    def __call__(self, layers: Collection[str]) -> Model:
+        nodes = [node for layer in layers for node in self.runs[layer]]
+        overrides: dict[str, Any] = {
+            name: [{"rmin": np.float32(low), "rmax": np.float32(high)}]
+            for name, (low, high) in self._ranges.items()
+        }
+        for layer in self._scope.layers.values():
+            if layer.groups == layer.inputs == layer.outputs > 1:  # Depthwise sums do not saturate.
+                overrides[layer.node.input[1]] = [
+                    {
+                        "axis": 0,
+                        "quant_type": QuantType.QInt8,
+                        "symmetric": True,
+                        "reduce_range": False,
+                    }
+                ]
+        return _quantized(
+            self._model,
+            [self._first],
+            op_types_to_quantize=sorted({node.op_type for node in nodes}),
+            nodes_to_quantize=[node.name for node in nodes],
+            per_channel=True,
+            reduce_range=self._target.name == "onnxruntime" and _sums_saturate(),
+            activation_type=QuantType.QInt8
+            if self._target.int8.get("signed")
+            else QuantType.QUInt8,
+            extra_options={
+                "TensorQuantOverrides": overrides,
+                "ActivationSymmetric": self._symmetric,
+                "QuantizeBias": not self._symmetric,
+            },
+        )
+
+
+def _within_budget(
+    quantizer: Quantizer, holdout: Holdout, budget: float
+) -> tuple[Model, list[str]] | None:
+    """Measures groups of layers alone, then leaves the worst in float until the whole is in budget."""
+    choosing = slice(0, 2 * SEARCH_SAMPLES, 2)
+
+    def attempt(layers: list[str]) -> tuple[Model, float]:
+        model = quantizer(layers)
+        return model, worst_error(holdout.measure(model, choosing))
+
+    layers = list(quantizer.runs)
+    model, error = attempt(layers)
+    if error <= budget:
+        return model, layers
+    size = math.ceil(len(layers) / MOST_GROUPS)
+    groups = [layers[start : start + size] for start in range(0, len(layers), size)]
+    errors = [attempt(group)[1] for group in progress(groups, "Finding the layers that hurt")]
+    groups = [group for _, group in sorted(zip(errors, groups, strict=True))]
+    best, fits, fails = None, 0, len(groups)
+    while fails - fits > 1:
+        count = (fits + fails) // 2
+        layers = [layer for group in groups[:count] for layer in group]
+        model, error = attempt(layers)
+        best, fits, fails = (
+            ((model, layers), count, fails) if error <= budget else (best, fits, count)
+        )
+    return best
+
+
+def quantize(
+    model: Source,
+    output: Source,
+    data: Any,
+    budget: float = 0.1,
+    target: Source = "onnxruntime",
+    shapes: Shapes | None = None,
+    images: Images | None = None,
+) -> dict[str, Any]:
+    """Writes an INT8 model whose outputs' RMS error is at most `budget` times their RMS."""
+    if data is None:
+        raise ValueError("quantizing needs --data, to find each tensor's range")
+    if not 0 < budget < math.inf:
+        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
+    chosen, original = load_target(target), load(model)
+    with output_for(original, output) as destination:
+        holdout = Holdout(original, data, shapes, images)
+        ready = _ready(original, chosen)
+        quantizer = Quantizer(ready, chosen, holdout.fitting)
+        found = _within_budget(quantizer, holdout, budget)
+        if not found:
+            raise ValueError(f"no layer can be quantized within the budget {budget}")
+        result, layers = found
+        restore_interface(result, original)
+        models = {
+            "selfgate": destination.stage(result),
+            "optimized float": rewritten(original, chosen)[0],
+        }
+        # The defaults hold every sample's tensors in memory, and fail on some models.
+        with contextlib.suppress(ValueError):
+            defaults = _quantized(original, holdout.fitting[: 4 * SEARCH_SAMPLES])
+            Session(defaults)(holdout.held_back[0])
+            models["quantizer's defaults"] = defaults
+        sessions = {name: Session(each) for name, each in {"float": original, **models}.items()}
+        times = milliseconds(sessions, holdout.held_back[0])
+        rows = [
+            {"name": name, "model": kind, **summary(fidelity)}
+            for kind, each in models.items()
+            if kind != "optimized float"
+            for name, fidelity in holdout.measure(each, slice(1, None, 2)).items()
+        ]
+        destination.commit()
+    return {
+        "written": str(output),
+        "target": chosen.name,
+        "quantized_layers": len(layers),
+        "float_layers": [layer for layer in quantizer.runs if layer not in layers],
+        "outputs": rows,
+        "milliseconds": times,
+        "faster": times["selfgate"] < min(times["float"], times["optimized float"]),
+    }

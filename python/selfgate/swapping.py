@@ -1,0 +1,188 @@
+"""The course of a swap, for any framework: choose sites, repair, judge on held-back data."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Generic, Protocol, TypeVar
+
+from selfgate import Activation
+from selfgate._core import adapters
+from selfgate._core.adapters import Fidelity
+
+FEWEST_SAMPLES = 16
+HELD_BACK_EVERY, MOST_HELD_BACK = 5, 256
+M = TypeVar("M")
+# By the position of a site, what it becomes.
+Choice = dict[int, Activation]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call of an activation."""
+
+    name: str
+    activation: str
+    parameters: dict[str, Any]
+    spelling: list[str]
+    shape: tuple[int | None, ...]
+    # a, b, c and d, if it is c·f(a·x + b) + d and no plain activation.
+    wrapper: dict[str, Any] | None = None
+
+
+Where = str | Iterable[str] | Callable[[Site], bool] | None
+
+
+def finite(number: float) -> float | None:
+    """JSON has no infinity or NaN."""
+    return number if math.isfinite(number) else None
+
+
+def summary(fidelity: Fidelity) -> dict[str, float | None]:
+    keys = ("largest_error", "largest_value", "sqnr_db", "cosine", "top1_agreement")
+    return {key: finite(getattr(fidelity, key)) for key in keys}
+
+
+def worst_error(fidelities: Mapping[str, Fidelity]) -> float:
+    return max(fidelity.relative_error for fidelity in fidelities.values())
+
+
+def require_samples(count: int, constant: bool) -> None:
+    if count < FEWEST_SAMPLES:
+        raise ValueError(f"the data has {count} samples; at least {FEWEST_SAMPLES} are needed")
+    if constant:
+        raise ValueError("the data is constant: its samples are all the same")
+
+
+def _named(sites: Sequence[Site], word: str) -> set[int]:
+    if found := {k for k, site in enumerate(sites) if site.name == word}:
+        return found
+    found = {
+        k
+        for k, site in enumerate(sites)
+        if fnmatchcase(site.name, word) or site.name.startswith((f"{word}:", f"{word}."))
+    }
+    try:
+        kind = Activation(word).name
+    except ValueError:
+        kind = None
+    if found := found or {k for k, site in enumerate(sites) if site.activation == kind}:
+        return found
+    raise ValueError(f"no site is named '{word}' or is of that kind; `inspect` lists them")
+
+
+def choose(sites: Sequence[Site], to: Activation, where: Where) -> Choice:
+    if where is None or where == "late" or where == ["late"]:
+        gated = [
+            k for k, site in enumerate(sites) if adapters.is_self_gated(Activation(site.activation))
+        ]
+        choice = {
+            k: to if where is None or adapters.is_late(n, len(gated)) else Activation("relu")
+            for n, k in enumerate(gated)
+        }
+    elif callable(where):
+        choice = {k: to for k, site in enumerate(sites) if where(site)}
+    else:
+        choice = {
+            k: to
+            for word in ([where] if isinstance(where, str) else where)
+            for k in _named(sites, word)
+        }
+    return {
+        k: new
+        for k, new in sorted(choice.items())
+        if (sites[k].activation, sites[k].parameters) != (new.name, new.parameters)
+    }
+
+
+def choose_some(sites: Sequence[Site], to: Activation, where: Where) -> Choice:
+    if choice := choose(sites, to, where):
+        return choice
+    kinds = ", ".join(sorted({site.activation for site in sites})) or "no activation"
+    which = "self-gated site" if where is None else "chosen site"
+    raise ValueError(
+        f"there is no {which} to swap to {to}. The model has {kinds}; `where` takes a name or a kind"
+    )
+
+
+class Swapper(Protocol[M]):
+    def plain(self, choice: Choice) -> M: ...
+
+    def repaired(self, choice: Choice) -> tuple[M, dict[int, tuple[float, float]]]:
+        """Also gives each site's own SQNR, plain and fitted."""
+
+    def measure(self, model: M, part: slice) -> dict[str, Fidelity]:
+        """Each output against the original's, on part of the held-back data."""
+
+
+@dataclass
+class Outcome(Generic[M]):
+    model: M
+    choice: Choice
+    kept: str = "plain"
+    measured: dict[str, dict[str, Fidelity]] = field(default_factory=dict)
+    site_sqnr_db: dict[int, tuple[float, float]] = field(default_factory=dict)
+
+    def offer(self, name: str, model: M, measured: dict[str, Fidelity]) -> None:
+        """Takes a candidate if it does better."""
+        self.measured[name] = measured
+        if worst_error(measured) < worst_error(self.measured[self.kept]):
+            self.model, self.kept = model, name
+
+    def report(self, sites: Sequence[Site]) -> dict[str, Any]:
+        rows = []
+        for k, new in self.choice.items():
+            plain, fitted = map(finite, self.site_sqnr_db.get(k, (math.nan, math.nan)))
+            rows.append(
+                {
+                    "name": sites[k].name,
+                    "activation": sites[k].activation,
+                    "to": str(new),
+                    "plain_sqnr_db": plain,
+                    "fitted_sqnr_db": fitted,
+                }
+            )
+        outputs = [
+            {"name": name, "swap": kind, **summary(each)}
+            for kind, measured in self.measured.items()
+            for name, each in measured.items()
+        ]
+        return {"kept": self.kept, "sites": rows, "outputs": outputs}
+
+
+def _attempt(swapper: Swapper[M], choice: Choice, part: slice) -> Outcome[M]:
+    repaired, site_sqnr_db = swapper.repaired(choice)
+    outcome = Outcome(swapper.plain(choice), choice, site_sqnr_db=site_sqnr_db)
+    outcome.measured["plain"] = swapper.measure(outcome.model, part)
+    outcome.offer("repaired", repaired, swapper.measure(repaired, part))
+    return outcome
+
+
+def swap_and_repair(swapper: Swapper[M], choice: Choice, budget: float | None) -> Outcome[M]:
+    """With a budget, half the held-back data chooses the sites and the other half is reported."""
+    if budget is None:
+        return _attempt(swapper, choice, slice(None))
+    if not 0 < budget < math.inf:
+        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
+    choosing, reporting = slice(0, None, 2), slice(1, None, 2)
+    tried = _attempt(swapper, choice, choosing)
+    gentlest_first = sorted(choice, key=lambda k: -tried.site_sqnr_db.get(k, (0, 0))[1])
+    best, fits, fails = None, 0, len(choice) + 1
+    while True:  # Sites' errors do not add up, so each count is repaired and measured as a whole.
+        if worst_error(tried.measured[tried.kept]) <= budget:
+            best, fits = tried, len(tried.choice)
+        else:
+            fails = len(tried.choice)
+        if fails - fits <= 1:
+            break
+        tried = _attempt(
+            swapper, {k: choice[k] for k in sorted(gentlest_first[: (fits + fails) // 2])}, choosing
+        )
+    if best is None:
+        error = worst_error(tried.measured[tried.kept])
+        raise ValueError(
+            f"no site fits the budget {budget}: the gentlest alone gives an error of {error:.3g}"
+        )
+    models = {"plain": swapper.plain(best.choice), best.kept: best.model}
+    best.measured = {name: swapper.measure(model, reporting) for name, model in models.items()}
+    return best
