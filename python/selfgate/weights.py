@@ -24,3 +24,12 @@ class Weights:
         scale, shift = (np.resize(each, self.bias.shape) for each in (scale, shift))
         self.kernel = self.kernel * scale[..., None, None]
         self.bias = self.bias * scale + shift
+
+    def offset_rounding(self, levels: int, input_mean: Array) -> None:
+        """Moves the bias against the mean error of rounding each output's weights to ±levels."""
+        step = np.abs(self.kernel).max((2, 3), keepdims=True) / levels
+        error = Weights(
+            self.kernel - step * np.rint(self.kernel / np.maximum(step, 1e-30)), self.bias
+        )
+        error.take_input_line(np.ones(1), input_mean)
+        self.bias = error.bias

@@ -25,6 +25,8 @@ class Layer:
         self.kernel_shape = weight_shape[2:]
         self.axis = 1 - len(weight_shape)
         self.can_have_bias = node.op_type != "MatMul"
+        self.can_refit = node.op_type != "ConvTranspose" and not self.attributes.get("transA")
+        self.is_depthwise = self.groups == self.inputs == self.outputs > 1
 
     def describe(self) -> Linear:
         same = (
@@ -36,9 +38,14 @@ class Layer:
             same or any(self.attributes.get("pads", ())) or self.node.op_type == "ConvTranspose"
         )
         input_axis = 0 if self.attributes.get("transA") else self.axis
-        can_refit = input_axis != 0 and self.node.op_type != "ConvTranspose"
         return Linear(
-            input_axis, self.axis, self.inputs, self.outputs, padded, self.can_have_bias, can_refit
+            input_axis,
+            self.axis,
+            self.inputs,
+            self.outputs,
+            padded,
+            self.can_have_bias,
+            self.can_refit,
         )
 
     def read(self, kernel: Array, bias: Array | None) -> Weights:

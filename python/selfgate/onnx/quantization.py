@@ -19,12 +19,13 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from selfgate import Activation
 from selfgate._core.adapters import Histogram, image_of
 from selfgate.onnx.data import Feed, Images, Shapes
+from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.holdout import Holdout
 from selfgate.onnx.inspection import name_every_node
 from selfgate.onnx.optimization import rewritten
 from selfgate.onnx.prepare import prepare, restore_interface, with_opset
-from selfgate.onnx.protos import opset_of, replace_all
+from selfgate.onnx.protos import attributes_of, opset_of, replace_all
 from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
 from selfgate.onnx.target import Target, load_target
 from selfgate.onnx.translate import Scope
@@ -66,6 +67,19 @@ def _quantized(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
         logging.disable(logging.NOTSET)
 
 
+def _pool_image_means(scope: Scope) -> None:
+    """A mean over height and width runs in integers only when it is written as a pool."""
+    for node in scope.nodes:
+        if node.op_type != "ReduceMean" or len(scope.shape(node.input[0]) or ()) != 4:
+            continue
+        attributes = attributes_of(node)
+        given = node.input[1:] and node.input[1] in scope.tensors
+        axes = scope.array(node.input[1]) if given else attributes.get("axes", ())
+        if attributes.get("keepdims", 1) and sorted(axis % 4 for axis in axes) == [2, 3]:
+            node.op_type = "GlobalAveragePool"
+            del node.input[1:], node.attribute[:]
+
+
 def _ready(original: Model, target: Target) -> Model:
     """The quantizer takes only initializers for weights, and knows nodes by name."""
     model: Model | None = prepare(
@@ -83,7 +97,9 @@ def _ready(original: Model, target: Target) -> Model:
         for node in graph.node
     ):
         raise ValueError(f"{original.path} is quantized already")
-    tensors = Scope(model, graph).tensors
+    scope = Scope(model, graph)
+    _pool_image_means(scope)
+    tensors = scope.tensors
     for node in graph.node:
         if node.output[0] in tensors:
             graph.initializer.append(tensors[node.output[0]])
@@ -114,6 +130,8 @@ class Quantizer:
             raise ValueError(
                 "the model has no f32 Conv, Gemm or MatMul with constant weights to quantize"
             )
+        self._seven_bits = target.name == "onnxruntime" and _sums_saturate()
+        self._input_means: defaultdict[int, Any] = defaultdict(float)
         self._ranges = self._calibrate(feeds)
 
     def _calibrate(self, feeds: Sequence[Feed]) -> dict[str, tuple[float, float]]:
@@ -132,6 +150,10 @@ class Quantizer:
         session = Session(self._model, histograms.keys() - self._first.keys(), ALL_THREADS)
         for feed in progress(feeds, "Calibrating"):
             values = feed | session(feed)
+            for number, layer in scope.layers.items():
+                if (x := values.get(layer.node.input[0])) is not None and layer.can_refit:
+                    others = tuple(axis for axis in range(x.ndim) if axis != x.ndim + layer.axis)
+                    self._input_means[number] += x.mean(others) / len(feeds)
             for name, histogram in histograms.items():
                 histogram.add(np.ascontiguousarray(values[name], np.float32))
         if broken := [name for name, histogram in histograms.items() if not histogram.is_finite]:
@@ -148,6 +170,22 @@ class Quantizer:
                     ranges[y] = image_of(site.activation, *ranges[x])
         return ranges
 
+    def _with_corrected_biases(self, layers: Collection[str]) -> Model:
+        """Rounding the weights shifts each output's mean, and the bias can take that back."""
+        model = self._model.copy()
+        editor = Editor(Scope(model, model.proto.graph), Names(model))
+        for number, mean in self._input_means.items():
+            layer = editor.scope.layers[number]
+            if layer.node.name in layers and layer.can_have_bias:
+                weights = editor.weights(layer)
+                weights.offset_rounding(
+                    64 if self._seven_bits and not layer.is_depthwise else 127, mean
+                )
+                bias = editor.constant(weights.bias.ravel() / layer.attributes.get("beta", 1))
+                replace_all(layer.node.input, [*layer.node.input[:2], bias])
+        editor.commit()
+        return model
+
     def __call__(self, layers: Collection[str]) -> Model:
         nodes = [node for layer in layers for node in self.runs[layer]]
         overrides: dict[str, Any] = {
@@ -155,7 +193,7 @@ class Quantizer:
             for name, (low, high) in self._ranges.items()
         }
         for layer in self._scope.layers.values():
-            if layer.groups == layer.inputs == layer.outputs > 1:  # Depthwise sums do not saturate.
+            if layer.is_depthwise:  # Depthwise sums do not saturate.
                 overrides[layer.node.input[1]] = [
                     {
                         "axis": 0,
@@ -165,12 +203,12 @@ class Quantizer:
                     }
                 ]
         return _quantized(
-            self._model,
+            self._with_corrected_biases(layers),
             [self._first],
             op_types_to_quantize=sorted({node.op_type for node in nodes}),
             nodes_to_quantize=[node.name for node in nodes],
             per_channel=True,
-            reduce_range=self._target.name == "onnxruntime" and _sums_saturate(),
+            reduce_range=self._seven_bits,
             activation_type=QuantType.QInt8
             if self._target.int8.get("signed")
             else QuantType.QUInt8,
