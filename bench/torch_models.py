@@ -65,7 +65,7 @@ def measure(name: str, compiled: bool) -> list[str]:
             key: partial(step, each, x.contiguous(memory_format=layout))
             for key, each in rivals.items()
         }
-        eager, *others = best_times(calls, rounds=2 if step is train else 6).values()
+        eager, *others = best_times(calls, rounds=2 if step is train else 25).values()
         ratios = [f"{eager / other:.2f}×" for other in others]
         row.append(ratios[0] + "".join(f" ({ratio})" for ratio in ratios[1:]))
     pair = one.repeat_interleave(2, 0)

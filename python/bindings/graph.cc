@@ -147,7 +147,8 @@ void BindResults(nb::module_& module) {
       .def_ro("up", &Fusion::up)
       .def_ro("output", &Fusion::output)
       .def_ro("obstacle", &Fusion::obstacle)
-      .def_ro("least_elements", &Fusion::least_elements);
+      .def_ro("least_elements", &Fusion::least_elements)
+      .def_ro("least_for_inference", &Fusion::least_for_inference);
   nb::class_<SiteRepair>(module, "SiteRepair")
       .def_ro("producer", &SiteRepair::producer)
       .def_ro("consumers", &SiteRepair::consumers)

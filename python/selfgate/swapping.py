@@ -49,7 +49,9 @@ def worst_error(fidelities: Mapping[str, Fidelity]) -> float:
 
 def require_samples(count: int, constant: bool) -> None:
     if count < FEWEST_SAMPLES:
-        raise ValueError(f"the data has {count} samples; at least {FEWEST_SAMPLES} are needed")
+        raise ValueError(
+            f"the data has {count} samples, or fixed batches; at least {FEWEST_SAMPLES} are needed"
+        )
     if constant:
         raise ValueError("the data is constant: its samples are all the same")
 
@@ -101,7 +103,8 @@ def choose_some(sites: Sequence[Site], to: Activation, where: Where) -> Choice:
     kinds = ", ".join(sorted({site.activation for site in sites})) or "no activation"
     which = "self-gated site" if where is None else "chosen site"
     raise ValueError(
-        f"there is no {which} to swap to {to}. The model has {kinds}; `where` takes a name or a kind"
+        f"there is no {which} to swap to {to}. The model has {kinds}; `where` takes a name or a "
+        "kind"
     )
 
 

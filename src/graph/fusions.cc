@@ -6,6 +6,8 @@ namespace selfgate::graph {
 namespace {
 
 constexpr int64_t kElementsToRepayACall = 4096;
+// Fusing a piecewise activation saves only one pass over memory.
+constexpr int64_t kElementsToRepayOnePass = 1 << 18;
 
 // A bounded activation is usually a small gate that is broadcast, which no kernel gains on.
 int FindUp(const Graph& graph, const Site& site) {
@@ -32,6 +34,9 @@ Fusion Plan(const Graph& graph, const Site& site) {
     fusion.up = site.multipliers[0];
   } else if (graph[site.input].op == Op::kNorm && HasInputToItself(graph, site)) {
     fusion.norm = site.input;
+    const bool cheap =
+        !math::Activations::kSmooth[site.activation.kind] && LabelsOf(graph, site).size() == 1;
+    fusion.least_for_inference = cheap ? kElementsToRepayOnePass : 0;
     return fusion;
   } else if (fusion.up = FindUp(graph, site); fusion.up != kNone) {
     fusion.output = graph.OnlyUser(site.output);

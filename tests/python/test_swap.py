@@ -151,6 +151,12 @@ def test_a_repair_that_does_worse_is_dropped(network, images):
     assert_close(swapped.state_dict(), model.state_dict())
 
 
+def test_a_data_loader_with_labels(network, images):
+    dataset = torch.utils.data.TensorDataset(images, torch.zeros(len(images)))
+    swapped = sgt.swap(network, images[:1], "relu", torch.utils.data.DataLoader(dataset, 16))
+    assert_close(swapped.state_dict(), sgt.swap(network, images[:1], "relu", [images]).state_dict())
+
+
 def test_distillation_is_measured_too(network, images):
     report = sgt.swap_report(sgt.swap(network, images[:1], "relu", [images], distill_steps=60))
     assert sqnr(report, report["kept"]) == max(

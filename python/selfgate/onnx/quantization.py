@@ -34,7 +34,8 @@ from selfgate.terminal import progress
 
 PER_CHANNEL_OPSET = 13
 INTEGER_OPS = {
-    "Add", "Mul", "Relu", "Clip", "Sigmoid", "LeakyRelu", "Concat", "Resize", "MaxPool", "AveragePool",
+    "Add", "Mul", "Relu", "Clip", "Sigmoid", "LeakyRelu", "Concat", "Resize", "MaxPool",
+    "AveragePool",
     "GlobalAveragePool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze",
 }  # fmt: skip
 MOST_GROUPS = 16
@@ -89,7 +90,8 @@ def _ready(original: Model, target: Target) -> Model:
         model = with_opset(model, PER_CHANNEL_OPSET)
     if not model:
         raise ValueError(
-            f"weights per channel need opset {PER_CHANNEL_OPSET}, and ONNX cannot convert this model"
+            f"weights per channel need opset {PER_CHANNEL_OPSET}, and ONNX cannot convert this "
+            "model"
         )
     graph = model.proto.graph
     if any(

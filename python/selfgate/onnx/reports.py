@@ -157,7 +157,8 @@ def show_swap(result: dict[str, Any]) -> None:
 def show_quantize(result: dict[str, Any]) -> None:
     kept = result["float_layers"]
     say(
-        f"{result['quantized_layers']} layers are INT8, and {len(kept)} stay in float to meet the budget."
+        f"{result['quantized_layers']} layers are INT8, and {len(kept)} stay in float to meet "
+        "the budget."
     )
     _show_fidelity(result["outputs"], "model")
     show_table(

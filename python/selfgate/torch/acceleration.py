@@ -86,28 +86,31 @@ class Planner:
             return "it is on the kernel already"
         if fusion.obstacle:
             return fusion.obstacle
-        if math.prod(seen.shapes[site.output]) < fusion.least_elements:
+        elements = math.prod(seen.shapes[site.output])
+        if elements < fusion.least_elements:
             return "PyTorch is faster on so few elements"
         fused = seen.owner([*site.nodes, fusion.output, fusion.norm])
-        found = [(self._change(fused), kind_of(fusion))] if kind_of(fusion) != PLAIN else []
+        found = (
+            [(self._change(fused, elements), kind_of(fusion))] if kind_of(fusion) != PLAIN else []
+        )
         # Alone, a piecewise activation gains nothing from the kernel.
         if not found or len(seen.graph.labels_of(site)) > 1 or site.activation.smooth:
-            found.append((self._change(own), PLAIN))
+            found.append((self._change(own, elements), PLAIN))
         if (
             not found[1:]
             and own.parent
             and own.module not in self._opaque
             and kind_of(fusion) == PLAIN
         ):
-            self._change(own.parent)  # There it may be able to work in place.
+            self._change(own.parent, elements)  # There it may be able to work in place.
         return found
 
-    def _change(self, call: Call) -> Change:
+    def _change(self, call: Call, elements: int) -> Change:
         if call.module not in self.changes:
-            self.changes[call.module] = self._plan(call)
+            self.changes[call.module] = self._plan(call, elements)
         return self.changes[call.module]
 
-    def _plan(self, call: Call) -> Change:
+    def _plan(self, call: Call, elements: int) -> Change:
         module, kind = call.module, type(call.module)
         if kind in NAMESAKES:
             return Change(
@@ -116,7 +119,9 @@ class Planner:
             )
         if hasattr(kind, "_selfgate_base") or kind.__module__ == modules.__name__:
             return Change(failure="selfgate has changed this module already")
-        recipe = Recipe(Fuse(), call.args, call.kwargs, pointwise_children(module, self._opaque))
+        recipe = Recipe(
+            Fuse(elements), call.args, call.kwargs, pointwise_children(module, self._opaque)
+        )
         try:
             recipe.build(module)
         except TraceError as error:

@@ -1,6 +1,7 @@
 """The edit that puts a traced forward's sites on the kernels."""
 
 import inspect
+from dataclasses import dataclass
 from typing import Any
 
 import torch.nn.functional as F
@@ -51,7 +52,9 @@ def _learnt_beta(sites: TracedSites, site: Site) -> fx.Node | None:
     return None
 
 
+@dataclass
 class Fuse:
+    elements: int  # At the site that the module was first chosen for.
     keeps_function = True
 
     def __call__(self, sites: TracedSites, mode: Mode) -> list[str]:
@@ -66,6 +69,8 @@ class Fuse:
         f = Function(site.activation.name, tuple(site.activation.parameters.values()))
         writes, kind = sites.writes_input(site), kind_of(fusion)
         if fusion.obstacle or not sites.is_undisturbed(members):
+            return None
+        if not mode.gradients and self.elements < fusion.least_for_inference:
             return None
         if sites.stored_in(site):
             beta = None if writes else _learnt_beta(sites, site)

@@ -24,6 +24,10 @@ def autograd_state() -> tuple[bool, ...]:
     return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled(), *autocast
 
 
+def outline_of(argument: Any) -> Any:
+    return ... if isinstance(argument, Tensor) else argument
+
+
 @dataclass(eq=False)
 class Call:
     """One call of a module."""
@@ -125,17 +129,14 @@ class Observation(TorchFunctionMode):
         return sites
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        def outline(value: Any) -> Any:
-            return ... if isinstance(value, Tensor) else value
-
         inputs = [self._numbers[x] for x in args if isinstance(x, Tensor) and x in self._numbers]
         parent = self._stack[-1] if self._stack else None
         call = Call(
             module,
             parent,
             autograd_state(),
-            tuple(map(outline, args)),
-            {key: outline(value) for key, value in kwargs.items()},
+            tuple(map(outline_of, args)),
+            {key: outline_of(value) for key, value in kwargs.items()},
             inputs,
         )
         self._stack.append(call)

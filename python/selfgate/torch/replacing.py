@@ -29,7 +29,8 @@ WITH_INPLACE = {
     "leaky_relu": nn.LeakyReLU,
 }
 WITHOUT_INPLACE: dict[str, Callable[[], nn.Module]] = {
-    "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "softplus": nn.Softplus, "gelu": nn.GELU, "gelu_tanh": partial(nn.GELU, "tanh"),
+    "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "softplus": nn.Softplus, "gelu": nn.GELU,
+    "gelu_tanh": partial(nn.GELU, "tanh"),
 }  # fmt: skip
 HOOKS = [name for name in vars(nn.Module()) if "hook" in name]
 
@@ -180,7 +181,8 @@ def replace_sites(model: nn.Module, seen: Observation, choice: Choice) -> nn.Mod
         sites = [wish(k) for k in visible]
         if plans.setdefault(call.module, (call, sites))[1] != sites:
             raise ValueError(
-                f"'{seen.paths[call.module]}' is called several times, and its calls cannot be swapped apart"
+                f"'{seen.paths[call.module]}' is called several times, and its calls cannot be "
+                "swapped apart"
             )
     _leave_fast_paths(model, {*replacements, *plans})
     for old, new_module in replacements.items():

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as module_globals
 
+from selfgate.torch.observation import outline_of
 from selfgate.torch.running import MODES, Mode
 from selfgate.torch.traced_sites import TracedSites
 from selfgate.torch.tracing import Trace, TraceError, trace
@@ -137,7 +138,9 @@ class Recipe:
             for mode in MODES:
                 for each, _ in flags:
                     each.training = mode.training
-                self.variants[mode] = self.variant(module, self.args, self.kwargs, mode)
+                variant = self.variant(module, self.args, self.kwargs, mode)
+                if variant.changes or not self.edit.keeps_function:
+                    self.variants[mode] = variant
         finally:
             for each, training in flags:
                 each.training = training
@@ -154,31 +157,18 @@ class Recipe:
         )
 
 
-def _forward(module: Any, *args: Any, **kwargs: Any) -> Any:
-    recipe: Recipe | None = module.__dict__.get(
-        "_selfgate_recipe"
-    )  # A slice of a Sequential has none.
-    original = module._selfgate_base.forward
-    if recipe is None or (recipe.edit.keeps_function and torch.compiler.is_compiling()):
-        return original(module, *args, **kwargs)
+def _run(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     mode = (module.training, torch.is_grad_enabled())
     variant = recipe.variants.get(mode)
-    traced = (*recipe.args, *recipe.kwargs.values())
     if variant is None or not (recipe.takes(args, kwargs) and variant.holds(module)):
         if recipe.edit.keeps_function:
-            return original(module, *args, **kwargs)
-        outline = [
-            ... if isinstance(value, Tensor) else value for value in (*args, *kwargs.values())
-        ]
-        recipe.args, recipe.kwargs = (
-            tuple(outline[: len(args)]),
-            dict(zip(kwargs, outline[len(args) :], strict=True)),
-        )
-        recipe.variants = {mode: recipe.variant(module, recipe.args, recipe.kwargs, Mode(*mode))}
-        return _forward(module, *args, **kwargs)
-    return variant.forward(
-        module, *[a for a, b in zip((*args, *kwargs.values()), traced, strict=True) if b is ...]
-    )
+            return module._selfgate_base.forward(module, *args, **kwargs)
+        recipe.args = tuple(map(outline_of, args))
+        recipe.kwargs = {key: outline_of(value) for key, value in kwargs.items()}
+        variant = recipe.variant(module, recipe.args, recipe.kwargs, Mode(*mode))
+        recipe.variants = {mode: variant}
+    pairs = zip((*args, *kwargs.values()), (*recipe.args, *recipe.kwargs.values()), strict=True)
+    return variant.forward(module, *[given for given, traced in pairs if traced is ...])
 
 
 def _blank(base: Any) -> nn.Module:
@@ -198,7 +188,16 @@ def _subclass(base: Any) -> Any:
 
     @functools.wraps(base.forward)
     def forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return _forward(module, *args, **kwargs)
+        recipe = module.__dict__.get("_selfgate_recipe")  # A slice of a Sequential has none.
+        if recipe is None or (
+            recipe.edit.keeps_function
+            and (
+                (module.training, torch.is_grad_enabled()) not in recipe.variants
+                or torch.compiler.is_compiling()
+            )
+        ):
+            return base.forward(module, *args, **kwargs)
+        return _run(module, recipe, args, kwargs)
 
     members = {
         "forward": forward,

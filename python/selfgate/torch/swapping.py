@@ -53,8 +53,11 @@ def _map_tensors(function: Any, *examples: Any) -> Any:
     )
 
 
-def _samples(data: Iterable[Any]) -> Iterator[Any]:
+def _samples(data: Iterable[Any], example: Any) -> Iterator[Any]:
     for batch in data:
+        if isinstance(batch, list | tuple) and isinstance(example, Tensor | tuple):
+            # A DataLoader gives a list, with any labels after the inputs.
+            batch = batch[0] if isinstance(example, Tensor) else tuple(batch[: len(example)])
         batch = dict(batch) if hasattr(batch, "keys") else batch
         tensors = tensors_in(batch)
         if len({x.shape[:1] for x in tensors}) != 1 or not tensors[0].dim():
@@ -93,7 +96,8 @@ class TorchSwapper:
         # Two ReLUs in a row are one site, and a Swish of β = 1 is a SiLU.
         if Counter(got) - Counter(wanted + ["silu"] * wanted.count("swish")):
             raise ValueError(
-                f"the swap did not hold: the model has {dict(Counter(got))}, not {dict(Counter(wanted))}"
+                f"the swap did not hold: the model has {dict(Counter(got))}, not "
+                f"{dict(Counter(wanted))}"
             )
         return model
 
@@ -108,7 +112,7 @@ class TorchSwapper:
     def fitting(self) -> Iterator[Any]:
         """One pass over the data, which also sets its held-back part aside."""
         self._held_back, count, first, varies = [], 0, None, False
-        for count, sample in enumerate(_samples(self._data), 1):
+        for count, sample in enumerate(_samples(self._data, self._example), 1):
             first = first or tensors_in(sample)
             varies = varies or not all(map(torch.equal, first, tensors_in(sample)))
             if count % HELD_BACK_EVERY == 0 and len(self._held_back) < MOST_HELD_BACK:
