@@ -114,7 +114,7 @@ class _State:
 
 
 class Repair:
-    """Layers are known by their numbers in the plan. `swaps` is each site's old and new function."""
+    """Layers go by their numbers in the plan. `swaps` is each site's old and new function."""
 
     def __init__(
         self,
@@ -150,7 +150,7 @@ class Repair:
         state.seen.append((positions, state.layer.columns(output, positions), output.shape[2:]))
 
     def refit(self, number: int, inputs: Sequence[Array]) -> tuple[Weights, Line | None]:
-        """From the swapped model's inputs: new weights, and a line to put before the layer's site."""
+        """From the swapped model's inputs: new weights, and a line to put before its site."""
         state = self._states[number]
         seen, state.seen = state.seen, []
         wanted = np.concatenate([columns for _, columns, _ in seen], 1)

@@ -225,7 +225,7 @@ class Quantizer:
 def _within_budget(
     quantizer: Quantizer, holdout: Holdout, budget: float
 ) -> tuple[Model, list[str]] | None:
-    """Measures groups of layers alone, then leaves the worst in float until the whole is in budget."""
+    """Measures groups of layers alone, then leaves the worst in float to meet the budget."""
     choosing = slice(0, 2 * SEARCH_SAMPLES, 2)
 
     def attempt(layers: list[str]) -> tuple[Model, float]:

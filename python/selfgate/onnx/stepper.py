@@ -1,4 +1,4 @@
-"""Runs a graph on several batches a stretch at a time, so that a layer can change before it runs."""
+"""Runs a graph on several batches a stretch at a time, so a layer can change before it runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace

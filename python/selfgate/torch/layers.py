@@ -48,7 +48,7 @@ class TorchLayer:
         )
         self.for_repair = repair.Layer(weights, module.bias is not None or norm is not None)
         if kernel:
-            padding = {"same": "upper", "valid": [0] * len(kernel)}.get(
+            padding: Any = {"same": "upper", "valid": [0] * len(kernel)}.get(
                 module.padding, module.padding
             )
             self.for_repair = repair.Layer(

@@ -85,7 +85,7 @@ class Observation(TorchFunctionMode):
         return [level[0] for level in zip(*lineages, strict=False) if len(set(level)) == 1][-1]
 
     def describe_layers(self) -> None:
-        """Only a layer that runs once, with weights of its own, can be refitted for that one use."""
+        """Only a layer that runs once, with weights of its own, can be refitted."""
         uses = Counter[object](call.module for call in self.calls)
         uses.update(id(each) for module in self.paths for each in module.parameters(recurse=False))
 

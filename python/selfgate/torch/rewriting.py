@@ -26,7 +26,7 @@ class Edit(Protocol):
     # If so, the original forward will do whenever the trace no longer holds.
     keeps_function: bool
 
-    def __call__(self, sites: TracedSites, mode: Mode) -> list[str]:
+    def __call__(self, sites: TracedSites, mode: Mode, /) -> list[str]:
         """Changes the graph, and returns a word for each change."""
 
 

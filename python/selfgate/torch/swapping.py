@@ -211,7 +211,7 @@ def swap(
     budget: float | None = None,
     distill_steps: int = 0,
 ) -> nn.Module:
-    """A copy with other activations, repaired if there is `data`. `swap_report` says how it went."""
+    """A copy with other activations, repaired if there is `data`. See `swap_report`."""
     new, repeats = Activation(to), budget is not None or distill_steps
     if data is None and repeats:
         raise ValueError("a budget and distillation need data")
