@@ -61,7 +61,7 @@ gpu-kit: .venv/base
 	tools/need googletest
 	rm -rf build/gpu-kit && mkdir -p build/gpu-kit
 	cp -r /usr/include/hwy /usr/src/googletest build/gpu-kit
-	$(PIP) install --target build/gpu-kit/python nanobind
+	$(PIP) install --target build/gpu-kit/python nanobind rich
 
 # qemu-user cannot fork a process that has threads.
 test-arm: .venv/base

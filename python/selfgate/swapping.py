@@ -29,6 +29,20 @@ class Site:
     # a, b, c and d, if it is c·f(a·x + b) + d and no plain activation.
     wrapper: dict[str, Any] | None = None
 
+    @classmethod
+    def of(
+        cls, graph: adapters.Graph, site: adapters.Site, name: str, shape: Iterable[int | None]
+    ) -> "Site":
+        row = adapters.describe(graph, site)
+        return cls(
+            name,
+            row["activation"],
+            row["parameters"],
+            row["spelling"],
+            tuple(shape),
+            row["wrapper"],
+        )
+
 
 Where = str | Iterable[str] | Callable[[Site], bool] | None
 
@@ -54,6 +68,27 @@ def require_samples(count: int, constant: bool) -> None:
         )
     if constant:
         raise ValueError("the data is constant: its samples are all the same")
+
+
+def check_budget(budget: float) -> None:
+    if not 0 < budget < math.inf:
+        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
+
+
+def most_within(budget: float, failing: int, attempt: Callable[[int], tuple[M, float]]) -> M | None:
+    """Bisects for the largest count below `failing` whose attempt gives an error within budget.
+
+    Errors of single sites or layers do not add up, so each count is measured as a whole.
+    """
+    best, fitting = None, 0
+    while failing - fitting > 1:
+        count = (fitting + failing) // 2
+        result, error = attempt(count)
+        if error <= budget:
+            best, fitting = result, count
+        else:
+            failing = count
+    return best
 
 
 def _named(sites: Sequence[Site], word: str) -> set[int]:
@@ -126,10 +161,14 @@ class Outcome(Generic[M]):
     measured: dict[str, dict[str, Fidelity]] = field(default_factory=dict)
     site_sqnr_db: dict[int, tuple[float, float]] = field(default_factory=dict)
 
+    @property
+    def error(self) -> float:
+        return worst_error(self.measured[self.kept])
+
     def offer(self, name: str, model: M, measured: dict[str, Fidelity]) -> None:
         """Takes a candidate if it does better."""
         self.measured[name] = measured
-        if worst_error(measured) < worst_error(self.measured[self.kept]):
+        if worst_error(measured) < self.error:
             self.model, self.kept = model, name
 
     def report(self, sites: Sequence[Site]) -> dict[str, Any]:
@@ -165,26 +204,19 @@ def swap_and_repair(swapper: Swapper[M], choice: Choice, budget: float | None) -
     """With a budget, half the held-back data chooses the sites and the other half is reported."""
     if budget is None:
         return _attempt(swapper, choice, slice(None))
-    if not 0 < budget < math.inf:
-        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
+    check_budget(budget)
     choosing, reporting = slice(0, None, 2), slice(1, None, 2)
-    tried = _attempt(swapper, choice, choosing)
-    gentlest_first = sorted(choice, key=lambda k: -tried.site_sqnr_db.get(k, (0, 0))[1])
-    best, fits, fails = None, 0, len(choice) + 1
-    while True:  # Sites' errors do not add up, so each count is repaired and measured as a whole.
-        if worst_error(tried.measured[tried.kept]) <= budget:
-            best, fits = tried, len(tried.choice)
-        else:
-            fails = len(tried.choice)
-        if fails - fits <= 1:
-            break
-        tried = _attempt(
-            swapper, {k: choice[k] for k in sorted(gentlest_first[: (fits + fails) // 2])}, choosing
-        )
+    whole = _attempt(swapper, choice, choosing)
+    gentlest_first = sorted(choice, key=lambda k: -whole.site_sqnr_db.get(k, (0, 0))[1])
+
+    def attempt(count: int) -> tuple[Outcome[M], float]:
+        tried = _attempt(swapper, {k: choice[k] for k in sorted(gentlest_first[:count])}, choosing)
+        return tried, tried.error
+
+    best = whole if whole.error <= budget else most_within(budget, len(choice), attempt)
     if best is None:
-        error = worst_error(tried.measured[tried.kept])
         raise ValueError(
-            f"no site fits the budget {budget}: the gentlest alone gives an error of {error:.3g}"
+            f"not even the gentlest site alone can be swapped within the budget {budget}"
         )
     models = {"plain": swapper.plain(best.choice), best.kept: best.model}
     best.measured = {name: swapper.measure(model, reporting) for name, model in models.items()}

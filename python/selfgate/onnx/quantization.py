@@ -29,7 +29,7 @@ from selfgate.onnx.protos import attributes_of, opset_of, replace_all
 from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
 from selfgate.onnx.target import Target, load_target
 from selfgate.onnx.translate import Scope
-from selfgate.swapping import summary, worst_error
+from selfgate.swapping import check_budget, most_within, summary, worst_error
 from selfgate.terminal import progress
 
 PER_CHANNEL_OPSET = 13
@@ -228,27 +228,20 @@ def _within_budget(
     """Measures groups of layers alone, then leaves the worst in float to meet the budget."""
     choosing = slice(0, 2 * SEARCH_SAMPLES, 2)
 
-    def attempt(layers: list[str]) -> tuple[Model, float]:
+    def attempt(groups: list[list[str]]) -> tuple[tuple[Model, list[str]], float]:
+        layers = [layer for group in groups for layer in group]
         model = quantizer(layers)
-        return model, worst_error(holdout.measure(model, choosing))
+        return (model, layers), worst_error(holdout.measure(model, choosing))
 
     layers = list(quantizer.runs)
-    model, error = attempt(layers)
+    whole, error = attempt([layers])
     if error <= budget:
-        return model, layers
+        return whole
     size = math.ceil(len(layers) / MOST_GROUPS)
     groups = [layers[start : start + size] for start in range(0, len(layers), size)]
-    errors = [attempt(group)[1] for group in progress(groups, "Finding the layers that hurt")]
-    groups = [group for _, group in sorted(zip(errors, groups, strict=True))]
-    best, fits, fails = None, 0, len(groups)
-    while fails - fits > 1:
-        count = (fits + fails) // 2
-        layers = [layer for group in groups[:count] for layer in group]
-        model, error = attempt(layers)
-        best, fits, fails = (
-            ((model, layers), count, fails) if error <= budget else (best, fits, count)
-        )
-    return best
+    errors = [attempt([group])[1] for group in progress(groups, "Finding the layers that hurt")]
+    gentlest_first = [group for _, group in sorted(zip(errors, groups, strict=True))]
+    return most_within(budget, len(groups), lambda count: attempt(gentlest_first[:count]))
 
 
 def quantize(
@@ -263,8 +256,7 @@ def quantize(
     """Writes an INT8 model whose outputs' RMS error is at most `budget` times their RMS."""
     if data is None:
         raise ValueError("quantizing needs --data, to find each tensor's range")
-    if not 0 < budget < math.inf:
-        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
+    check_budget(budget)
     chosen, original = load_target(target), load(model)
     with output_for(original, output) as destination:
         holdout = Holdout(original, data, shapes, images)

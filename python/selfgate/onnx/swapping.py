@@ -44,21 +44,16 @@ class OnnxSwapper:
         self._base = prepare(rewritten(original, self._target)[0])
         self._holdout = holdout
         self._scopes = list(scopes_of(self._base))
-        self.sites = []
-        for scope in self._scopes:
-            for site in scope.sites:
-                described = adapters.describe(scope.graph, site)
-                fields = {
-                    key: described[key]
-                    for key in ("activation", "parameters", "spelling", "wrapper")
-                }
-                self.sites.append(
-                    Site(
-                        site_name(scope, site),
-                        shape=tuple(scope.shape(scope.name_of[site.output]) or ()),
-                        **fields,
-                    )
-                )
+        self.sites = [
+            Site.of(
+                scope.graph,
+                site,
+                site_name(scope, site),
+                scope.shape(scope.name_of[site.output]) or (),
+            )
+            for scope in self._scopes
+            for site in scope.sites
+        ]
 
     def plain(self, choice: Choice) -> Model:
         model, first = self._base.copy(), 0

@@ -66,7 +66,7 @@ class Fuse:
 
     def _apply(self, sites: TracedSites, site: Site, fusion: Fusion, mode: Mode) -> str | None:
         members, x = sites.members(site), sites.nodes[site.input]
-        f = Function(site.activation.name, tuple(site.activation.parameters.values()))
+        f = Function.of(site.activation)
         writes, kind = sites.writes_input(site), kind_of(fusion)
         if fusion.obstacle or not sites.is_undisturbed(members):
             return None

@@ -34,6 +34,10 @@ class Function(NamedTuple):
     name: str
     parameters: tuple[float, ...] = ()
 
+    @classmethod
+    def of(cls, f: selfgate.Activation) -> "Function":
+        return cls(f.name, tuple(f.parameters.values()))
+
     def __repr__(self) -> str:
         return str(kernel(self))
 

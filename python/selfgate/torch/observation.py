@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from selfgate._core import adapters
 from selfgate._core.adapters import Graph, Op
 from selfgate.swapping import Site
 from selfgate.torch import calls, layers
@@ -121,11 +120,7 @@ class Observation(TorchFunctionMode):
         for site, path in zip(self.found, paths, strict=True):
             name = f"{path}:{seen[path]}" if totals[path] > 1 else path
             seen[path] += 1
-            described = adapters.describe(self.graph, site)
-            keys = ("activation", "parameters", "spelling", "wrapper")
-            sites.append(
-                Site(name, shape=self.shapes[site.output], **{key: described[key] for key in keys})
-            )
+            sites.append(Site.of(self.graph, site, name, self.shapes[site.output]))
         return sites
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -35,10 +35,6 @@ WITHOUT_INPLACE: dict[str, Callable[[], nn.Module]] = {
 HOOKS = [name for name in vars(nn.Module()) if "hook" in name]
 
 
-def _function(f: Activation) -> Function:
-    return Function(f.name, tuple(f.parameters.values()))
-
-
 def module_for(f: Activation, inplace: bool = False) -> nn.Module:
     """One of PyTorch's own where there is one, so that the model needs no selfgate."""
     if f.name in WITH_INPLACE:
@@ -148,7 +144,7 @@ def replace_sites(model: nn.Module, seen: Observation, choice: Choice) -> nn.Mod
         call = owners[position]
         module: Any = call.module
         if wishes[module] == {new} and isinstance(getattr(module, "function", None), Function):
-            module.function = _function(new)
+            module.function = Function.of(new)
         elif wishes[module] == {new} and _is_only(call, seen, position):
             replacements[module] = module_for(new, bool(getattr(module, "inplace", False)))
         else:
@@ -164,7 +160,7 @@ def replace_sites(model: nn.Module, seen: Observation, choice: Choice) -> nn.Mod
     def wish(position: int) -> tuple[str, Function | None]:
         if owners[position].module in replacements:
             return choice[position].name, None
-        return seen.sites[position].activation, _function(
+        return seen.sites[position].activation, Function.of(
             choice[position]
         ) if position in choice else None
 

@@ -1,6 +1,6 @@
 """Times models on one thread of ONNX Runtime after selfgate, onnxslim and onnxscript's optimizer.
 
-python bench/onnx_models.py model.onnx[:1,3,48,320] ...
+python bench/onnx_optimize.py model.onnx[:1,3,48,320] ...
 """
 
 import sys
