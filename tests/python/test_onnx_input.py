@@ -82,6 +82,20 @@ def test_bad_models(make, words, cli, example, model_path, out, tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"ops": "Relu Hardswish"}', "no op 'Hardswish'"),
+        ('{"ops": "Relu", "raises_opset_to": Infinity}', "expected a whole number"),
+        ('{"ops": "Relu", "spellings": {"silu": "Relu(x + 1)"}}', "is not an op"),
+    ],
+)
+def test_bad_target_files(text, words, example, out, tmp_path):
+    (tmp_path / "target.json").write_text(text)
+    with pytest.raises(ValueError, match=words):
+        optimize(example, out, tmp_path / "target.json")
+
+
 def test_shape_option(cli, model_path, out):
     write(model_path, "y = Reshape(x, k)", dtype="i8", k=[7])
     cli("optimize", model_path, "-o", out, "--shape", "x=7")

@@ -13,7 +13,14 @@ from selfgate._core import adapters
 from selfgate.onnx.files import OLDEST_OPSET, Source
 
 FOLDER = Path(__file__).parent
-KEYS = {"source", "ops", "raises_opset_to", "lines_as_norm", "spellings", "int8"}
+KEYS: dict[str, tuple[Any, str]] = {
+    "source": (str, "text"),
+    "ops": (str | list, "op names"),
+    "raises_opset_to": (int, "a whole number"),
+    "lines_as_norm": (bool, "true or false"),
+    "spellings": (dict, "an object"),
+    "int8": (dict, "an object"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,15 @@ def _ops_in(spelling: ast.expr, known: set[str]) -> list[str]:
 
 def _read(name: str, path: Path) -> Target:
     content = json.loads(path.read_bytes())
-    if "ops" not in content or set(content) - KEYS:
+    if "ops" not in content or set(content) - set(KEYS):
         raise ValueError(f"it needs the key 'ops', and may have only {', '.join(sorted(KEYS))}")
+    for key, value in content.items():
+        if not isinstance(value, KEYS[key][0]):
+            raise ValueError(f"'{key}' is {json.dumps(value)}; expected {KEYS[key][1]}")
     ops = content["ops"].split() if isinstance(content["ops"], str) else content["ops"]
+    if name not in built_in():  # Those may name ops that are newer than the installed ONNX.
+        for op in ops:
+            _first_opset(op)
     core = adapters.Target(set(ops), bool(content.get("lines_as_norm")))
     target = Target(
         name,
