@@ -97,21 +97,7 @@ class View : public selfgate_view {
 
   template <Element T>
   View(T* first, std::span<const int64_t> extents, std::span<const int64_t> steps = {})
-      : selfgate_view{const_cast<std::remove_const_t<T>*>(first),
-                      dtype_of<std::remove_const_t<T>>,
-                      static_cast<int32_t>(extents.size()),
-                      extents.data(),
-                      steps.empty() ? nullptr : steps.data(),
-                      SELFGATE_CPU,
-                      0,
-                      std::is_const_v<T>} {
-    if (!steps.empty() && steps.size() != extents.size()) {
-      throw Error(SELFGATE_BAD_SHAPE, "a view has " + std::to_string(extents.size()) +
-                                          " extents but " + std::to_string(steps.size()) +
-                                          " strides");
-    }
-    own_layout();
-  }
+      : View(describe(first, extents, steps)) {}
 
   View(const selfgate_view& view) : selfgate_view(view) { own_layout(); }
   View(const View& other) : selfgate_view(other) { own_layout(); }
@@ -132,6 +118,24 @@ class View : public selfgate_view {
   }
 
  private:
+  template <class T>
+  static selfgate_view describe(T* first, std::span<const int64_t> extents,
+                                std::span<const int64_t> steps) {
+    if (!steps.empty() && steps.size() != extents.size()) {
+      throw Error(SELFGATE_BAD_SHAPE, "a view has " + std::to_string(extents.size()) +
+                                          " extents but " + std::to_string(steps.size()) +
+                                          " strides");
+    }
+    return {const_cast<std::remove_const_t<T>*>(first),
+            dtype_of<std::remove_const_t<T>>,
+            static_cast<int32_t>(extents.size()),
+            extents.data(),
+            steps.empty() ? nullptr : steps.data(),
+            SELFGATE_CPU,
+            0,
+            std::is_const_v<T>};
+  }
+
   void own_layout() {
     if (rank > SELFGATE_MAX_RANK) {
       throw Error(SELFGATE_BAD_SHAPE, "a view has rank " + std::to_string(rank) + ", above 64");
