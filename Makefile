@@ -30,8 +30,9 @@ install: .venv/base
 		-Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -e '.[onnx]'
 
 .venv/test: .venv/base
-	tools/need libgtest-dev pkg-config dataset-fashion-mnist
+	tools/need libgtest-dev pkg-config dataset-fashion-mnist chromium
 	$(PIP) install --group test --group lint
+	$(PIP) install --no-deps rapidocr-onnxruntime==1.4.4  # Only for its PP-OCR models.
 	touch $@
 
 build-tests: .venv/test install

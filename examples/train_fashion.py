@@ -7,7 +7,7 @@ The data is Zalando Research's (MIT licence). Debian has it as dataset-fashion-m
 
 import argparse
 import gzip
-import time
+from collections.abc import Callable
 from pathlib import Path
 
 import selfgate.torch as sgt
@@ -17,9 +17,12 @@ from torch import Tensor, nn
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 BATCH = 64
+# Makes the norm and activation for a number of channels.
+Unit = Callable[[int], nn.Module]
+Data = tuple[Tensor, Tensor]
 
 
-def load(part: str, folder: Path = DATA) -> tuple[Tensor, Tensor]:
+def load(part: str, folder: Path = DATA) -> Data:
     def read(name: str, header: int) -> Tensor:
         content = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
         return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=header)
@@ -29,18 +32,18 @@ def load(part: str, folder: Path = DATA) -> tuple[Tensor, Tensor]:
 
 
 def conv(
-    inputs: int, outputs: int, activation: str, size: int = 1, stride: int = 1, groups: int = 1
+    inputs: int, outputs: int, unit: Unit, size: int = 1, stride: int = 1, groups: int = 1
 ) -> nn.Module:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
-    return nn.Sequential(layer, sgt.BatchNormAct(outputs, activation))
+    return nn.Sequential(layer, unit(outputs))
 
 
 class InvertedResidual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, activation: str) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, unit: Unit) -> None:
         super().__init__()
         wide = 3 * inputs
         self.expand = nn.Sequential(
-            conv(inputs, wide, activation), conv(wide, wide, activation, 3, stride, wide)
+            conv(inputs, wide, unit), conv(wide, wide, unit, 3, stride, wide)
         )
         self.excite = nn.Sequential(
             nn.AdaptiveAvgPool2d(1),
@@ -60,16 +63,40 @@ class InvertedResidual(nn.Module):
         return result
 
 
-def network(activation: str) -> nn.Module:
+def network(unit: Unit) -> nn.Module:
     blocks = [(16, 16, 1), (16, 24, 2), (24, 24, 1), (24, 40, 2)]
     return nn.Sequential(
-        conv(1, 16, activation, 3, 2),
-        *(InvertedResidual(*block, activation) for block in blocks),
-        conv(40, 128, activation),
+        conv(1, 16, unit, 3, 2),
+        *(InvertedResidual(*block, unit) for block in blocks),
+        conv(40, 128, unit),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(128, 10),
-    )
+    ).to(memory_format=torch.channels_last)
+
+
+def train(net: nn.Module, data: Data, epochs: int, rate: float) -> list[float]:
+    images, labels = data
+    optimizer = torch.optim.AdamW(net.parameters(), fused=True)
+    steps = epochs * len(labels.split(BATCH))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps)
+    losses = []
+    for _ in range(epochs):
+        for batch in torch.randperm(len(images)).split(BATCH):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(net(images[batch]), labels[batch])
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            losses.append(loss.item())
+    return losses
+
+
+def accuracy(net: nn.Module, data: Data) -> float:
+    net.eval()
+    with torch.inference_mode():
+        guesses = torch.cat([net(batch).argmax(1) for batch in data[0].split(500)])
+    return float((guesses == data[1]).float().mean())
 
 
 def main() -> None:
@@ -82,24 +109,9 @@ def main() -> None:
 
     torch.manual_seed(0)
     images, labels = (x[: options.images] for x in load("train", options.data))
-    test_images, test_labels = load("t10k", options.data)
-    net = network(options.activation).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(net.parameters())
-    steps = options.epochs * len(labels.split(BATCH))
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, steps)
-    for epoch in range(1, options.epochs + 1):
-        start = time.perf_counter()
-        net.train()
-        for batch in torch.randperm(len(images)).split(BATCH):
-            optimizer.zero_grad()
-            F.cross_entropy(net(images[batch]), labels[batch]).backward()
-            optimizer.step()
-            schedule.step()
-        net.eval()
-        with torch.inference_mode():
-            guesses = torch.cat([net(batch).argmax(1) for batch in test_images.split(500)])
-        accuracy = (guesses == test_labels).float().mean()
-        print(f"epoch {epoch}: {time.perf_counter() - start:.0f} s, test accuracy {accuracy:.2%}")
+    net = network(lambda channels: sgt.BatchNormAct(channels, options.activation))
+    train(net, (images, labels), options.epochs, 0.01)
+    print(f"test accuracy {accuracy(net, load('t10k', options.data)):.2%}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@
 #include "api/errors.h"
 #include "api/names.h"
 #include "bindings.h"
+#include "calibrate/gain.h"
 
 namespace selfgate::python {
 namespace {
@@ -24,6 +25,12 @@ using State = nb::typed<nb::tuple, nb::str, double, double>;
 
 State StateOf(const Activation& f) {
   return nb::make_tuple(DescriptionOf(f).name, f.parameters[0], f.parameters[1]);
+}
+
+Activation CheckedActivation(nb::handle name, const nb::kwargs& parameters) {
+  const Activation f = ToActivation(name, parameters);
+  CheckActivation(&f, {nullptr, SELFGATE_F64, 0, nullptr, nullptr, SELFGATE_CPU, 0, 0});
+  return f;
 }
 
 }  // namespace
@@ -52,8 +59,7 @@ void BindActivation(nb::module_& module) {
       .def(
           "__init__",
           [](Activation* self, nb::handle name, const nb::kwargs& parameters) {
-            *self = ToActivation(name, parameters);
-            CheckActivation(self, {nullptr, SELFGATE_F64, 0, nullptr, nullptr, SELFGATE_CPU, 0, 0});
+            *self = CheckedActivation(name, parameters);
           },
           nb::arg("name"), nb::arg("parameters"),
           nb::sig("def __init__(self, name: str | Activation, **parameters: float) -> None"))
@@ -75,6 +81,14 @@ void BindActivation(nb::module_& module) {
         *self = {Parse(nb::cast<std::string_view>(state[0])).kind,
                  {nb::cast<double>(state[1]), nb::cast<double>(state[2])}};
       });
+  module.def(
+      "gain",
+      [](nb::handle name, const nb::kwargs& parameters) {
+        return calibrate::Gain(CheckedActivation(name, parameters));
+      },
+      nb::arg("activation"), nb::arg("parameters"),
+      nb::sig("def gain(activation: str | Activation, **parameters: float) -> float"),
+      "The weights' gain that keeps a unit normal signal's mean square at 1 after the activation.");
   module.def(
       "activations",
       [] {

@@ -8,8 +8,8 @@
 #include "bindings.h"
 #include "calibrate/channel_fit.h"
 #include "calibrate/fidelity.h"
-#include "calibrate/histogram.h"
 #include "calibrate/patches.h"
+#include "calibrate/ranges.h"
 
 namespace selfgate::python {
 namespace {
@@ -63,20 +63,13 @@ void BindRepair(nb::module_& module) {
 }
 
 void BindRanges(nb::module_& module) {
-  nb::class_<Histogram>(module, "Histogram")
-      .def(nb::init<>())
-      .def(
-          "add",
-          [](Histogram& histogram, const Dense<float>& values) { histogram.Add(SpanOf(values)); },
-          Signature("add", "self, values: typing.Any"))
-      .def_prop_ro("is_finite", &Histogram::IsFinite)
-      .def(
-          "best_range",
-          [](const Histogram& histogram, const std::optional<Activation>& next, bool symmetric) {
-            const Range range = histogram.BestRange(next, symmetric);
-            return std::pair(range.low, range.high);
-          },
-          "next"_a.none(), "symmetric"_a);
+  module.def(
+      "best_range",
+      [](const Statistics& seen, const std::optional<Activation>& next, bool symmetric) {
+        const Range range = BestRange(seen, next, symmetric);
+        return std::pair(range.low, range.high);
+      },
+      "seen"_a, "next"_a.none(), "symmetric"_a);
   module.def("image_of", [](const Activation& f, double low, double high) {
     const Range range = ImageOf(f, {low, high});
     return std::pair(range.low, range.high);

@@ -43,6 +43,15 @@ void BindOps(nb::module_& module) {
       .value("LESS", Op::kLess)
       .value("LESS_EQUAL", Op::kLessEqual)
       .value("WHERE", Op::kWhere);
+  nb::enum_<Role>(module, "Role")
+      .value("OTHER", Role::kOther)
+      .value("INPUT", Role::kInput)
+      .value("LAYER", Role::kLayer)
+      .value("FOLDED_LAYER", Role::kFoldedLayer)
+      .value("CHANNEL_NORM", Role::kChannelNorm)
+      .value("FEATURE_NORM", Role::kFeatureNorm)
+      .value("REDUCTION", Role::kReduction)
+      .value("DROPOUT", Role::kDropout);
 }
 
 Node NodeOf(Op op, std::vector<int> inputs, std::string label, double epsilon) {
@@ -93,6 +102,7 @@ void BindBuilding(nb::module_& module) {
            })
       .def("is_constant", &Graph::IsConstant)
       .def("mark_escaping", &Graph::MarkEscaping)
+      .def("describe", &Graph::Describe)
       .def("find_sites", FindSites)
       .def("find_residual_gates",
            [](const Graph& graph, const std::vector<Site>& sites) {

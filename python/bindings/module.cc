@@ -64,5 +64,6 @@ NB_MODULE(_core, module) {
   nb::module_ adapters = module.def_submodule("adapters", "What the framework adapters call.");
   BindTensorFunctions(adapters);
   BindGraph(adapters);
+  BindDoctor(adapters);
   BindCalibrate(adapters);
 }

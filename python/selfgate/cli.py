@@ -180,6 +180,20 @@ def quantize(as_json: bool, **arguments: Any) -> None:
     emit(as_json, quantize(**arguments), reports.show_quantize)
 
 
+@commands.command()
+@model_argument
+@click.option("-o", "--output", type=Path, help="An HTML report to write.")
+@click.option("--target", help="Also check for ops that this target lacks.")
+@data_options
+def doctor(as_json: bool, **arguments: Any) -> None:
+    """Say what is wrong with an ONNX model's activations."""
+    from selfgate.onnx import doctor
+
+    report = doctor(**arguments)
+    emit(as_json, report, type(report).show)
+    sys.exit(CHECK_FAILED if report.findings else DONE)
+
+
 def main() -> None:
     # Unwinding, as for Ctrl-C, removes a half-written output.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,6 +1,8 @@
 """Tables and progress. Names from users' files are shown as text, never as markup."""
 
-from collections.abc import Iterable, Sequence
+import io
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
 from typing import TypeVar
 
 from rich import box
@@ -12,18 +14,18 @@ T = TypeVar("T")
 
 
 def _console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(force_jupyter=False, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 200
     return console
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def say(text: str) -> None:
-    _console().print(_printable(text), soft_wrap=True)
+    _console().print(printable(text), soft_wrap=True)
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -31,8 +33,14 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for header in headers:
         table.add_column(header, overflow="fold")
     for row in rows:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(printable, row))
     _console().print(table)
+
+
+def captured(show: Callable[[], None]) -> str:
+    with redirect_stdout(io.StringIO()) as text:
+        show()
+    return text.getvalue().strip("\n")
 
 
 def progress(items: Iterable[T], description: str) -> Iterable[T]:

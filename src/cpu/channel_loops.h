@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/element_loops.h"
+#include "cpu/summary_loop.h"
 
 namespace selfgate::cpu::SELFGATE_TARGET {
 
@@ -117,6 +118,7 @@ inline constexpr ChannelKernels<T> kChannelKernels{
     {Shared::Moments, Each::Moments},
     {Shared::Project, Each::Project},
     {Shared::Spread, Each::Spread},
+    {SummaryLoop<T, false>::Run, SummaryLoop<T, true>::Run},
     ElementLoop<math::BetaForward, math::Swish, T>::Run,
     ElementLoop<math::BetaBackward, math::Swish, T>::Run};
 

@@ -44,6 +44,10 @@ struct Line {
   const T* shift;
 };
 
+// The rows of a table of statistics. The first four take only finite values.
+enum SummaryRow { kSum, kSquares, kLow, kHigh, kNaNs, kPlusInfinities, kMinusInfinities };
+inline constexpr int kSummaryRows = 7;
+
 // Loops for the per-channel forms, in the type that is computed in, for any count. Each comes as
 // [0] with one coefficient and one sum for the run, and as [1] with one of each per element.
 template <class T>
@@ -57,6 +61,8 @@ struct ChannelKernels {
                      size_t count);
   // out = line.scale
   void (*spread[2])(const Line<T>& line, T* out, size_t count);
+  // Adds x to a table of statistics whose rows lie `pitch` apart.
+  void (*summarise[2])(const T* x, size_t count, double* table, size_t pitch);
   ElementKernel beta_forward;
   ElementKernel beta_backward;
 };

@@ -82,6 +82,13 @@ int Graph::Add(Node node) {
 
 void Graph::MarkEscaping(int id) { nodes_.at(id).escapes = true; }
 
+void Graph::Describe(int id, Role role, int channel_axis, bool is_half) {
+  Node& node = nodes_.at(id);
+  node.role = role;
+  node.channel_axis = channel_axis;
+  node.is_half = is_half;
+}
+
 void Graph::MakeLinear(int id, const Linear& linear) {
   Node& node = nodes_.at(id);
   node.op = Op::kLinear;

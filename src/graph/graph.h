@@ -42,6 +42,18 @@ enum class Op {
   kWhere,
 };
 
+// What a node is for in the model, whatever the analysis can compute of it.
+enum class Role {
+  kOther,
+  kInput,
+  kLayer,
+  kFoldedLayer,  // An exported layer with a bias, which a batch norm may have been folded into.
+  kChannelNorm,  // Batch, instance or group norm.
+  kFeatureNorm,  // Layer or RMS norm.
+  kReduction,
+  kDropout,
+};
+
 // What a linear layer's weights can take in. An axis of 0 means that side takes nothing.
 struct Linear {
   int input_axis = 0;
@@ -68,8 +80,12 @@ struct Node {
   Linear linear;
   int64_t permutation = 0;  // Two moves with one number move elements alike.
   std::vector<int> users;   // Each listed once.
+  Role role = Role::kOther;
+  int channel_axis = -1;  // Of a layer's output.
+  bool is_half = false;   // It is computed in f16.
 
   bool IsElementwise() const { return op >= Op::kIdentity; }
+  bool IsLayer() const { return role == Role::kLayer || role == Role::kFoldedLayer; }
 };
 
 class Graph {
@@ -77,6 +93,7 @@ class Graph {
   // An operation on constants becomes a constant, and one whose constants disagree is opaque.
   int Add(Node node);
   void MarkEscaping(int id);
+  void Describe(int id, Role role, int channel_axis, bool is_half);
 
   // For an opaque node that turns out to be a layer once the whole model has been seen.
   void MakeLinear(int id, const Linear& linear);

@@ -24,9 +24,12 @@ bool IsWorthRespelling(const Graph& graph, const Site& site, const Spelling& spe
 
 }  // namespace
 
-bool Target::Takes(const Graph& graph, const Site& site) const {
-  return std::ranges::all_of(WorkOf(graph, site),
-                             [&](const std::string& op) { return ops.contains(op); });
+std::set<std::string> Target::Lacking(const Graph& graph, const Site& site) const {
+  std::set<std::string> lacking;
+  for (const std::string& op : WorkOf(graph, site)) {
+    if (!ops.contains(op)) lacking.insert(op);
+  }
+  return lacking;
 }
 
 int Target::Best(const Activation& f, bool per_channel, int version) const {

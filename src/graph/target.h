@@ -19,7 +19,8 @@ struct Target {
   std::vector<Spelling> spellings;  // The fastest of each kind first.
   bool lines_as_norm = false;       // A batch norm is its fastest way to scale and shift.
 
-  bool Takes(const Graph& graph, const Site& site) const;
+  std::set<std::string> Lacking(const Graph& graph, const Site& site) const;
+  bool Takes(const Graph& graph, const Site& site) const { return Lacking(graph, site).empty(); }
 
   // An index into `spellings`, or kNone if the target cannot run the activation at all.
   int Best(const Activation& f, bool per_channel, int version) const;

@@ -41,6 +41,18 @@ def out(tmp_path):
     return tmp_path / "out.onnx"
 
 
+@pytest.fixture
+def browse(tmp_path):
+    """The page's document once headless Chromium has loaded it and run any script."""
+
+    def load(path):
+        flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
+        command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'browser'}", path.as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    return load
+
+
 @pytest.fixture(scope="session")
 def example(tmp_path_factory):
     path = tmp_path_factory.mktemp("example") / "example.onnx"

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from onnx_models import ops, run, write
 from selfgate import repair
-from selfgate._core.adapters import Histogram, image_of
+from selfgate._core.adapters import Statistics, best_range, image_of
 from selfgate.onnx import inspect, quantize, swap
 from selfgate.weights import Weights
 from test_torch_accelerate import Net
@@ -271,7 +271,7 @@ def test_the_layer_that_hurts_stays_in_float(model_path, out, rng):
 
 def test_ranges(rng):
     assert image_of(sg.Activation("silu"), -8, 1) == pytest.approx((-0.27846, 0.73106), abs=1e-5)
-    histogram = Histogram()
+    histogram = Statistics(histogram=True)
     histogram.add(rng.normal(-10, 10, 100_000).astype("f4"))
-    assert histogram.best_range(None, False)[0] < -40
-    assert histogram.best_range(sg.Activation("hardswish"), False)[0] == pytest.approx(-3, abs=0.4)
+    assert best_range(histogram, None, False)[0] < -40
+    assert best_range(histogram, sg.Activation("hardswish"), False)[0] == pytest.approx(-3, abs=0.4)

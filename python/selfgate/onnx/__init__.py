@@ -6,9 +6,10 @@ require("onnx", "onnx", "onnxruntime", "PIL")
 
 from selfgate.onnx.comparison import diff  # noqa: E402
 from selfgate.onnx.data import Images  # noqa: E402
+from selfgate.onnx.diagnosing import doctor  # noqa: E402
 from selfgate.onnx.inspection import inspect  # noqa: E402
 from selfgate.onnx.optimization import optimize  # noqa: E402
 from selfgate.onnx.quantization import quantize  # noqa: E402
 from selfgate.onnx.swapping import swap  # noqa: E402
 
-__all__ = ["Images", "diff", "inspect", "optimize", "quantize", "swap"]
+__all__ = ["Images", "diff", "doctor", "inspect", "optimize", "quantize", "swap"]

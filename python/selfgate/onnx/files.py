@@ -14,6 +14,7 @@ from onnx.external_data_helper import set_external_data, uses_external_data
 
 from selfgate.npy import Array
 from selfgate.onnx.protos import all_graphs, all_tensors, opset_of, sort_nodes
+from selfgate.saving import check_writable
 
 Source = str | os.PathLike[str]
 OLDEST_OPSET = 9
@@ -141,14 +142,19 @@ class Output:
             file.replace(self._path.with_name(file.name))
 
 
-@contextmanager
-def output_for(original: Model, target: Source) -> Iterator[Output]:
-    path = Path(target)
+def check_output(original: Model, path: Path, data: object = None) -> None:
     inputs = {original.path, *original.data_files()}
+    if isinstance(data, str | os.PathLike) and Path(data).exists():
+        inputs.add(Path(data))
     for written in (path, path.with_name(path.name + ".data")):
         if written.exists() and any(map(written.samefile, inputs)):
             raise ValueError(f"writing {written} would overwrite the input; choose another output")
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder, or its folder does not exist")
+    check_writable(path)
+
+
+@contextmanager
+def output_for(original: Model, target: Source, data: object) -> Iterator[Output]:
+    path = Path(target)
+    check_output(original, path, data)
     with tempfile.TemporaryDirectory(prefix=".selfgate-", dir=path.parent) as folder:
         yield Output(original, path, Path(folder))

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from selfgate import swapping
 from selfgate._core.adapters import Site, describe
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Names
@@ -17,6 +18,15 @@ from selfgate.onnx.translate import Scope, scopes_of
 def site_name(scope: Scope, site: Site) -> str:
     node = scope.node(site.output)
     return str(node.name or node.output[0])
+
+
+def sites_of(scope: Scope) -> list[swapping.Site]:
+    return [
+        swapping.Site.of(
+            scope.graph, site, site_name(scope, site), scope.shape(scope.name_of[site.output]) or ()
+        )
+        for site in scope.sites
+    ]
 
 
 def _measured(scope: Scope, site: Site, times: Profile) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def optimize(
 ) -> dict[str, Any]:
     """Writes the same function, spelled for the target. If an output differs, writes nothing."""
     chosen, original = load_target(target), load(model)
-    with output_for(original, output) as destination:
+    with output_for(original, output, data) as destination:
         before = Session(original)
         feeds = feeds_for(before, data, shapes, images)
         candidate, changes, warnings = rewritten(original, chosen)

@@ -17,7 +17,7 @@ from onnx import TensorProto
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from selfgate import Activation
-from selfgate._core.adapters import Histogram, image_of
+from selfgate._core.adapters import Statistics, best_range, image_of
 from selfgate.onnx.data import Feed, Images, Shapes
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.files import Model, Source, load, output_for
@@ -145,7 +145,7 @@ class Quantizer:
             for name in (*node.input, *node.output)
         }
         histograms = {
-            name: Histogram()
+            name: Statistics(histogram=True)
             for name in names
             if name and name not in scope.tensors and scope.dtype(name) == TensorProto.FLOAT
         }
@@ -157,17 +157,17 @@ class Quantizer:
                     others = tuple(axis for axis in range(x.ndim) if axis != x.ndim + layer.axis)
                     self._input_means[number] += x.mean(others) / len(feeds)
             for name, histogram in histograms.items():
-                histogram.add(np.ascontiguousarray(values[name], np.float32))
-        if broken := [name for name, histogram in histograms.items() if not histogram.is_finite]:
+                histogram.add(values[name])
+        if broken := [name for name, histogram in histograms.items() if histogram.total.non_finite]:
             raise ValueError(f"the model gives NaN or infinity at '{min(broken)}' on this data")
         ranges = {
-            name: histogram.best_range(None, self._symmetric)
+            name: best_range(histogram, None, self._symmetric)
             for name, histogram in histograms.items()
         }
         for site in scope.sites:
             x, y = scope.name_of[site.input], scope.name_of[site.output]
             if x in ranges and scope.graph.has_input_to_itself(site):
-                ranges[x] = histograms[x].best_range(site.activation, self._symmetric)
+                ranges[x] = best_range(histograms[x], site.activation, self._symmetric)
                 if y in ranges and not site.multipliers:
                     ranges[y] = image_of(site.activation, *ranges[x])
         return ranges
@@ -258,7 +258,7 @@ def quantize(
         raise ValueError("quantizing needs --data, to find each tensor's range")
     check_budget(budget)
     chosen, original = load_target(target), load(model)
-    with output_for(original, output) as destination:
+    with output_for(original, output, data) as destination:
         holdout = Holdout(original, data, shapes, images)
         ready = _ready(original, chosen)
         quantizer = Quantizer(ready, chosen, holdout.fitting)

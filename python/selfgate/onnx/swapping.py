@@ -11,7 +11,7 @@ from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.holdout import Holdout
-from selfgate.onnx.inspection import site_name
+from selfgate.onnx.inspection import sites_of
 from selfgate.onnx.layers import Layer
 from selfgate.onnx.optimization import rewritten
 from selfgate.onnx.prepare import prepare, restore_interface
@@ -22,7 +22,7 @@ from selfgate.onnx.stepper import Stepper
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
 from selfgate.repair import Repair
-from selfgate.swapping import Choice, Outcome, Site, Where, choose_some, swap_and_repair
+from selfgate.swapping import Choice, Outcome, Where, choose_some, swap_and_repair
 from selfgate.terminal import progress
 
 
@@ -44,16 +44,7 @@ class OnnxSwapper:
         self._base = prepare(rewritten(original, self._target)[0])
         self._holdout = holdout
         self._scopes = list(scopes_of(self._base))
-        self.sites = [
-            Site.of(
-                scope.graph,
-                site,
-                site_name(scope, site),
-                scope.shape(scope.name_of[site.output]) or (),
-            )
-            for scope in self._scopes
-            for site in scope.sites
-        ]
+        self.sites = [site for scope in self._scopes for site in sites_of(scope)]
 
     def plain(self, choice: Choice) -> Model:
         model, first = self._base.copy(), 0
@@ -158,7 +149,7 @@ def swap(
         raise ValueError("a swap needs --data to repair the model; --plain swaps without a repair")
     if plain and budget is not None:
         raise ValueError("--budget measures repaired swaps, so it cannot go with --plain")
-    with output_for(original, output) as destination:
+    with output_for(original, output, data) as destination:
         holdout = None if data is None else Holdout(original, data, shapes, images)
         swapper = OnnxSwapper(original, holdout)
         choice = choose_some(swapper.sites, new, where)

@@ -139,13 +139,16 @@ class Scope:
             self._numbers[name], self.name_of[own], self.index_of[own] = own, name, index
 
     def _becomes_constant(self, op: str, node: NodeProto) -> bool:
-        source = self.tensors.get(node.input[0]) if op in ("Identity", "Cast", "CastLike") else None
+        copies = op in ("Identity", "Cast", "CastLike", "Reshape")
+        source = self.tensors.get(node.input[0]) if copies else None
         if op == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
             if node.attribute[0].name in ("value_float", "value_floats"):
                 value = numpy_helper.from_array(np.array(value, np.float32))
         elif op == "Identity":
             value = source
+        elif op == "Reshape":
+            value = self._reshaped_vector(source, node.input[1])
         elif (
             source is not None
             and math.prod(source.dims) == 1
@@ -158,6 +161,15 @@ class Scope:
         if isinstance(value, TensorProto):
             self.tensors[node.output[0]] = value
         return isinstance(value, TensorProto)
+
+    def _reshaped_vector(self, source: TensorProto | None, shape: str) -> TensorProto | None:
+        """Exporters line per-channel values up with their axis this way."""
+        if source is None or len(source.dims) != 1 or shape not in self.tensors:
+            return None
+        extents = self.array(shape).tolist()
+        if [extent for extent in extents if extent != 1] not in ([-1], list(source.dims)):
+            return None
+        return numpy_helper.from_array(self.model.array(source).reshape(extents))
 
     def _known_op(self, op: str, node: NodeProto, inputs: list[str], epsilon: float) -> int | None:
         if op in LAYERS:

@@ -7,8 +7,12 @@ require("torch", "torch")
 
 from selfgate.torch.acceleration import accelerate as accelerate
 from selfgate.torch.acceleration import explain as explain
+from selfgate.torch.comparing import compare as compare
+from selfgate.torch.diagnosing import doctor as doctor
 from selfgate.torch.functional import *  # noqa: F403
+from selfgate.torch.initialization import init_ as init_
 from selfgate.torch.modules import *  # noqa: F403
 from selfgate.torch.observation import inspect as inspect
 from selfgate.torch.swapping import swap as swap
 from selfgate.torch.swapping import swap_report as swap_report
+from selfgate.torch.watching import watch as watch

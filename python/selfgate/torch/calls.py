@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from selfgate import Activation
-from selfgate._core.adapters import Graph, Op
+from selfgate._core.adapters import Graph, Op, Role
 
 UNARY = {
     "neg": Op.NEG, "abs": Op.ABS, "sqrt": Op.SQRT, "reciprocal": Op.RECIPROCAL, "exp": Op.EXP,
@@ -37,6 +37,19 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 BLENDS = "cat flatten view reshape interpolate mean max_pool2d avg_pool2d adaptive_avg_pool2d"
 OTHERS = {"batch_norm": Op.NORM, **dict.fromkeys(BLENDS.split(), Op.BLEND)}
+CONVOLUTIONS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (1, 2, 3)}
+ROLES = {
+    name: role
+    for role, names in {
+        Role.LAYER: " ".join(CONVOLUTIONS)
+        + " linear addmm mm bmm matmul einsum multi_head_attention_forward",
+        Role.CHANNEL_NORM: "batch_norm instance_norm group_norm",
+        Role.FEATURE_NORM: "layer_norm rms_norm normalize",
+        Role.REDUCTION: "mean sum var std norm linalg_vector_norm",
+        Role.DROPOUT: "dropout dropout1d dropout2d dropout3d",
+    }.items()
+    for name in names.split()
+}
 # Not a tensor or a number that the analysis can follow.
 UNKNOWN = -1
 

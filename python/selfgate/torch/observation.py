@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from selfgate._core.adapters import Graph, Op
+from selfgate._core import adapters
+from selfgate._core.adapters import Graph, Op, Role
 from selfgate.swapping import Site
 from selfgate.torch import calls, layers
 from selfgate.torch.running import EVALUATION, Mode, arguments_of, tensors_in, undisturbed
@@ -21,6 +23,10 @@ def autograd_state() -> tuple[bool, ...]:
     """It changes inside no_grad, autocast and a custom autograd function."""
     autocast = (torch.is_autocast_enabled(device) for device in ("cpu", "cuda"))
     return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled(), *autocast
+
+
+def _ignore(*_: Any) -> None:
+    pass
 
 
 def outline_of(argument: Any) -> Any:
@@ -46,7 +52,18 @@ class Call:
 
 
 class Observation(TorchFunctionMode):
-    def __init__(self, model: nn.Module, example: Any, mode: Mode = EVALUATION) -> None:
+    """`visit` sees each value as it is made, with its module, operation and node. `finish` gets
+    the output while the model is still in the mode."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Any,
+        mode: Mode = EVALUATION,
+        visit: Callable[[nn.Module | None, str, int, Tensor], None] = _ignore,
+        finish: Callable[[Any], None] = _ignore,
+    ) -> None:
+        self._visit = visit
         self.graph = Graph()
         self.calls: list[Call] = []
         self.call_of: dict[int, Call] = {}
@@ -58,25 +75,31 @@ class Observation(TorchFunctionMode):
         self._stack: list[Call] = []
 
         args, kwargs = arguments_of(example)
-        with ExitStack() as stack:
-            stack.enter_context(undisturbed(model, mode))
-            for module in model.modules():
-                if isinstance(module, torch.jit.ScriptModule):
-                    continue
-                stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
-                stack.enter_context(
-                    module.register_forward_hook(self._leave, prepend=True, always_call=True)
-                )
+        with undisturbed(model, mode):
             for tensor in tensors_in((args, kwargs)):
-                self._numbers[tensor] = self.graph.add(Op.OPAQUE, [])
-            with self:
-                outputs = tensors_in(model(*args, **kwargs))
+                self._keep(None, "", self.graph.add(Op.OPAQUE, []), tensor, Role.INPUT)
+            with self._hooked(model), self:
+                output = model(*args, **kwargs)
+            outputs = tensors_in(output)
             self.outputs = [tensor.detach().clone() for tensor in outputs]
+            finish(output)
         for tensor in outputs:
             self.graph.mark_escaping(self._number(tensor))
-        self.found = self.graph.find_sites()
         self.paths = {module: path for path, module in model.named_modules()}
-        self.sites = self._describe()
+
+    def _hooked(self, model: nn.Module) -> ExitStack:
+        hooks = ExitStack()
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                hooks.enter_context(
+                    module.register_forward_hook(self._leave, prepend=True, always_call=True)
+                )
+        return hooks
+
+    @cached_property
+    def found(self) -> list[adapters.Site]:
+        return self.graph.find_sites()
 
     def owner(self, numbers: Sequence[int]) -> Call:
         """The innermost call in which all these nodes were computed."""
@@ -113,7 +136,8 @@ class Observation(TorchFunctionMode):
             self.layers[number] = call.module, norm
             self.graph.make_linear(number, layers.describe(call.module, norm is not None))
 
-    def _describe(self) -> list[Site]:
+    @cached_property
+    def sites(self) -> list[Site]:
         paths = [self.paths[self.owner(site.nodes).module] for site in self.found]
         totals, seen = Counter(paths), Counter[str]()
         sites = []
@@ -185,11 +209,19 @@ class Observation(TorchFunctionMode):
             )
         self.call_of.update(dict.fromkeys(range(first, len(self.graph)), call))
         for tensor in results:
-            own = self._numbers[tensor] = (
-                number if len(results) == 1 else self.graph.add(Op.OPAQUE, [number])
-            )
-            self.shapes[own] = () if tensor.is_nested else tuple(tensor.shape)
+            own = number if len(results) == 1 else self.graph.add(Op.OPAQUE, [number], name)
+            self.call_of[own] = call
+            self._keep(call.module, name, own, tensor, calls.ROLES.get(name.strip("_"), Role.OTHER))
         return result
+
+    def _keep(
+        self, module: nn.Module | None, name: str, number: int, tensor: Tensor, role: Role
+    ) -> None:
+        self._numbers[tensor] = number
+        self.shapes[number] = () if tensor.is_nested else tuple(tensor.shape)
+        channel_axis = -1 - calls.CONVOLUTIONS.get(name, 0)
+        self.graph.describe(number, role, channel_axis, tensor.dtype is torch.float16)
+        self._visit(module, name, number, tensor)
 
 
 def inspect(model: nn.Module, example: Any) -> list[Site]:

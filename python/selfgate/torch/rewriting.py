@@ -121,7 +121,7 @@ class Recipe:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     inline: frozenset[str]
-    variants: dict[tuple[bool, bool], Variant] = field(default_factory=dict)
+    variants: dict[tuple[bool | None, bool], Variant] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "variants": {}}

@@ -1,10 +1,12 @@
 """Runs a model on an example without leaving a trace in it."""
 
 import copy
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -13,8 +15,15 @@ from selfgate._core.adapters import Fidelity
 
 
 class Mode(NamedTuple):
-    training: bool
+    training: bool | None  # None leaves each module in its own.
     gradients: bool
+
+
+class Arguments(NamedTuple):
+    """An example with both kinds of argument."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 EVALUATION = Mode(False, True)
@@ -32,9 +41,24 @@ def arguments_of(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     example = tree_map(
         lambda x: x.detach().clone() if isinstance(x, Tensor) else copy.deepcopy(x), example
     )
+    if isinstance(example, Arguments):
+        return example
     if isinstance(example, dict):
         return (), example
     return example if isinstance(example, tuple) else (example,), {}
+
+
+@contextmanager
+def kept_random_state(model: nn.Module | None = None) -> Iterator[None]:
+    """PyTorch's, on the CPU and the model's GPUs, and Python's and NumPy's."""
+    tensors = () if model is None else model.parameters()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(list({x.device.index for x in tensors if x.is_cuda})):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 @contextmanager
@@ -42,10 +66,10 @@ def undisturbed(model: nn.Module, mode: Mode, keep_buffers: bool = True) -> Iter
     """Puts the model in a mode, then restores its flags, its buffers and the random state."""
     flags = [(module, module.training, dict(module._buffers)) for module in model.modules()]
     values = [(buffer, buffer.clone()) for buffer in model.buffers() if keep_buffers]
-    gpus = {tensor.device.index for tensor in model.parameters() if tensor.is_cuda}
     try:
-        with torch.random.fork_rng(list(gpus)), torch.set_grad_enabled(mode.gradients):
-            model.train(mode.training)
+        with kept_random_state(model), torch.set_grad_enabled(mode.gradients):
+            if mode.training is not None:
+                model.train(mode.training)
             yield
     finally:
         for module, training, buffers in flags:

@@ -1,7 +1,6 @@
-#include "calibrate/histogram.h"
+#include "calibrate/ranges.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "api/elementwise.h"
 
@@ -37,33 +36,24 @@ struct Bins {
 
 }  // namespace
 
-void Histogram::Add(std::span<const float> values) {
-  for (const float value : values) {
-    ++counts_[std::bit_cast<uint32_t>(value) >> kDroppedBits];
-    lowest_ = std::min(lowest_, value);
-    highest_ = std::max(highest_, value);
-    finite_ &= std::isfinite(value);
-  }
-}
-
-Range Histogram::BestRange(const std::optional<Activation>& next, bool symmetric) const {
+Range BestRange(const Statistics& seen, const std::optional<Activation>& next, bool symmetric) {
   // Clipping errs the same way on the values that matter most, and rounding errors average out.
   constexpr double kClippingWeight = 2;
   constexpr int kCandidates = 48;
   Bins bins{next.value_or(leaky_relu(1)), {}, {}, {}, {}};
-  for (uint32_t bin = 0; bin < counts_.size(); ++bin) {
-    if (counts_[bin] == 0) continue;
-    const auto centre = std::bit_cast<float>((2 * bin + 1) << (kDroppedBits - 1));
-    bins.centres.push_back(std::clamp(centre, lowest_, highest_));
-    bins.weights.push_back(static_cast<double>(counts_[bin]));
+  const double lowest = std::min(seen.Total().low, 0.0);
+  const double highest = std::max(seen.Total().high, 0.0);
+  for (const Bin& bin : seen.bins) {
+    bins.centres.push_back(std::clamp(bin.Centre(), lowest, highest));
+    bins.weights.push_back(bin.count);
   }
   bins.values = bins.slopes = bins.centres;
   EvaluateValues(bins.f, bins.centres, bins.values.data());
   EvaluateDerivatives(bins.f, bins.centres, bins.slopes.data());
   for (double& slope : bins.slopes) slope /= std::sqrt(kClippingWeight);
 
-  const double largest = std::max(-lowest_, highest_);
-  const Range whole = symmetric ? Range{-largest, largest} : Range{lowest_, highest_};
+  const double largest = std::max(-lowest, highest);
+  const Range whole = symmetric ? Range{-largest, largest} : Range{lowest, highest};
   Range best = whole;
   double least = bins.Error(best);
   for (const bool low_end : {true, false, true}) {  // One end at a time.
