@@ -44,6 +44,8 @@ test-cpp: build-tests
 
 test-python: build-tests
 	pytest -q
+	pytest -q tests/paddle
+	for each in tensorflow jax torch; do KERAS_BACKEND=$$each pytest -q tests/keras || exit; done
 
 test-sanitize: .venv/test
 	cmake -S . -B build/sanitize -G Ninja -DSELFGATE_TESTS=ON -DCMAKE_BUILD_TYPE=None \

@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include <nanobind/stl/string.h>
+#include <sys/mman.h>
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -101,8 +102,19 @@ void Array::Describe(const dlpack::Tensor& tensor, const char* name) {
   if (tensor.strides != nullptr) strides = std::copy_n(tensor.strides, rank, strides_) - rank;
 }
 
+// Faulting a fresh buffer in page by page costs more than the arithmetic. NumPy does the same.
+void Array::AskForHugePages() const {
+  constexpr uintptr_t kPage = 4096;
+  constexpr uintptr_t kWorthwhile = 4 << 20;
+  const uintptr_t bytes = SizeOf(*this) * ElementSize(*this);
+  if (device != SELFGATE_CPU || bytes < kWorthwhile) return;
+  const uintptr_t lead = -reinterpret_cast<uintptr_t>(data) % kPage;
+  madvise(static_cast<char*>(data) + lead, (bytes - lead) / kPage * kPage, MADV_HUGEPAGE);
+}
+
 AnyArray::AnyArray(nb::handle output, const char* name, const AnyArray& like) {
   Open(output.is_none() ? like.EmptyLike() : nb::borrow(output), name, true);
+  if (output.is_none() && !IsNumpy(object_)) AskForHugePages();
 }
 
 nb::object AnyArray::AsParameter(nb::handle values) {

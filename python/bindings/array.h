@@ -23,6 +23,7 @@ class Array : public selfgate_view {
   ~Array() = default;
 
   void Describe(const dlpack::Tensor& tensor, const char* name);
+  void AskForHugePages() const;
 
   nb::object object_;
   int64_t shape_[SELFGATE_MAX_RANK];

@@ -1,4 +1,5 @@
 // The graph analysis, for the framework adapters.
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
@@ -8,6 +9,7 @@
 #include "graph/folds.h"
 #include "graph/fusions.h"
 #include "graph/integers.h"
+#include "graph/match.h"
 #include "graph/swaps.h"
 
 namespace selfgate::python {
@@ -237,6 +239,9 @@ void BindGraph(nb::module_& module) {
   BindBuilding(module);
   BindTarget(module);
   module.def("is_self_gated", IsSelfGated);
+  module.def("identify", [](const std::function<std::vector<double>(std::vector<double>)>& sample) {
+    return Identify([&](std::span<const double> x) { return sample({x.begin(), x.end()}); });
+  });
   module.def("is_late", IsLate);
   module.def("describe", Describe, "A site, as `inspect` lists it.");
 }

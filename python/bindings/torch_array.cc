@@ -1,6 +1,4 @@
 // Reaches PyTorch at run time through its C interfaces, so that one build serves every version.
-#include <sys/mman.h>
-
 #include <bit>
 
 #include "api/arrays.h"
@@ -24,18 +22,6 @@ void ParallelFor(int64_t count, selfgate_task task, void* data, void* /*user*/) 
   }
 }
 
-// Faulting a fresh buffer in page by page costs more than the arithmetic. NumPy does the same.
-void AskForHugePages(const selfgate_view& fresh) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 4096;
-  constexpr uintptr_t kWorthwhile = 4 << 20;
-  const uintptr_t bytes = SizeOf(fresh) * ElementSize(fresh);
-  if (fresh.device != SELFGATE_CPU || bytes < kWorthwhile) return;
-  const uintptr_t lead = -reinterpret_cast<uintptr_t>(fresh.data) % kPage;
-  madvise(static_cast<char*>(fresh.data) + lead, (bytes - lead) / kPage * kPage, MADV_HUGEPAGE);
-#endif
-}
-
 }  // namespace
 
 void TorchArray::Connect(nb::handle module, uintptr_t parallel_for) {
@@ -47,7 +33,7 @@ void TorchArray::Connect(nb::handle module, uintptr_t parallel_for) {
 
 TorchArray::TorchArray(nb::handle output, const char* name, const TorchArray& like) {
   Open(output.is_none() ? torch.empty_like(like.object_) : nb::borrow(output), name);
-  if (output.is_none()) AskForHugePages(*this);
+  if (output.is_none()) AskForHugePages();
 }
 
 void TorchArray::Open(nb::handle tensor, const char* name) {

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from selfgate._core.adapters import Examination, Graph, Picture, Statistics
 from selfgate.report_page import render
 from selfgate.saving import save
-from selfgate.swapping import Site, finite
+from selfgate.sites import Site
+from selfgate.swapping import finite
 from selfgate.terminal import captured, say, show_table
 
 MOST_SHOWN = 5
@@ -72,8 +73,8 @@ class Patient:
 class Report(dict[str, Any]):
     """The content of `--json`. A note is true, but no fault in the model as it stands."""
 
-    def __init__(self, title: str, patients: Iterable[Patient]) -> None:
-        super().__init__(findings=[], notes=[], sites=[])
+    def __init__(self, title: str, patients: Iterable[Patient], limits: Iterable[str] = ()) -> None:
+        super().__init__(findings=[], notes=[], sites=[], limits=list(limits))
         self.title = title
         self.pictures: list[Picture] = []
         for patient in patients:
@@ -116,7 +117,7 @@ class Report(dict[str, Any]):
             return f"{len(self[key]) or 'no'} {key[:-1] if len(self[key]) == 1 else key}"
 
         text = f"{counted('sites')}, {counted('findings')}, {counted('notes')}.".capitalize()
-        return " ".join([text, *self.get("limits", [])])
+        return " ".join([text, *self["limits"]])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One HTML page, or JSON if the name ends in .json."""

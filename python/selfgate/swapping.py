@@ -1,50 +1,16 @@
-"""The course of a swap, for any framework: choose sites, repair, judge on held-back data."""
+"""The course of a swap, for any framework: repair, then judge on held-back data."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any, Generic, Protocol, TypeVar
 
-from selfgate import Activation
-from selfgate._core import adapters
 from selfgate._core.adapters import Fidelity
+from selfgate.sites import Choice, Site
 
 FEWEST_SAMPLES = 16
 HELD_BACK_EVERY, MOST_HELD_BACK = 5, 256
 M = TypeVar("M")
-# By the position of a site, what it becomes.
-Choice = dict[int, Activation]
-
-
-@dataclass(frozen=True)
-class Site:
-    """One call of an activation."""
-
-    name: str
-    activation: str
-    parameters: dict[str, Any]
-    spelling: list[str]
-    shape: tuple[int | None, ...]
-    # a, b, c and d, if it is c·f(a·x + b) + d and no plain activation.
-    wrapper: dict[str, Any] | None = None
-
-    @classmethod
-    def of(
-        cls, graph: adapters.Graph, site: adapters.Site, name: str, shape: Iterable[int | None]
-    ) -> "Site":
-        row = adapters.describe(graph, site)
-        return cls(
-            name,
-            row["activation"],
-            row["parameters"],
-            row["spelling"],
-            tuple(shape),
-            row["wrapper"],
-        )
-
-
-Where = str | Iterable[str] | Callable[[Site], bool] | None
 
 
 def finite(number: float) -> float | None:
@@ -89,58 +55,6 @@ def most_within(budget: float, failing: int, attempt: Callable[[int], tuple[M, f
         else:
             failing = count
     return best
-
-
-def _named(sites: Sequence[Site], word: str) -> set[int]:
-    if found := {k for k, site in enumerate(sites) if site.name == word}:
-        return found
-    found = {
-        k
-        for k, site in enumerate(sites)
-        if fnmatchcase(site.name, word) or site.name.startswith((f"{word}:", f"{word}."))
-    }
-    try:
-        kind = Activation(word).name
-    except ValueError:
-        kind = None
-    if found := found or {k for k, site in enumerate(sites) if site.activation == kind}:
-        return found
-    raise ValueError(f"no site is named '{word}' or is of that kind; `inspect` lists them")
-
-
-def choose(sites: Sequence[Site], to: Activation, where: Where) -> Choice:
-    if where is None or where == "late" or where == ["late"]:
-        gated = [
-            k for k, site in enumerate(sites) if adapters.is_self_gated(Activation(site.activation))
-        ]
-        choice = {
-            k: to if where is None or adapters.is_late(n, len(gated)) else Activation("relu")
-            for n, k in enumerate(gated)
-        }
-    elif callable(where):
-        choice = {k: to for k, site in enumerate(sites) if where(site)}
-    else:
-        choice = {
-            k: to
-            for word in ([where] if isinstance(where, str) else where)
-            for k in _named(sites, word)
-        }
-    return {
-        k: new
-        for k, new in sorted(choice.items())
-        if (sites[k].activation, sites[k].parameters) != (new.name, new.parameters)
-    }
-
-
-def choose_some(sites: Sequence[Site], to: Activation, where: Where) -> Choice:
-    if choice := choose(sites, to, where):
-        return choice
-    kinds = ", ".join(sorted({site.activation for site in sites})) or "no activation"
-    which = "self-gated site" if where is None else "chosen site"
-    raise ValueError(
-        f"there is no {which} to swap to {to}. The model has {kinds}; `where` takes a name or a "
-        "kind"
-    )
 
 
 class Swapper(Protocol[M]):

@@ -245,4 +245,28 @@ std::optional<Activation> Unwrapped(Fit fit, double tolerance) {
   return kind == SELFGATE_SILU ? std::optional(swish(Tidy(a, tolerance))) : std::nullopt;
 }
 
+std::optional<Activation> Identify(const Curve& curve) {
+  constexpr double kTolerance = 2e-5;
+  std::vector<double> x{0, 0.5, -0.5, -1};
+  for (int k = -28; k < 52; ++k) x.push_back(static_cast<float>(std::pow(-1.2, k)));
+  const std::vector<double> y = curve(x);
+  // No activation passes -1 unchanged, or is constant, though parameters could make one so.
+  if (y.size() != x.size() || y[3] == -1 || y[1] == y[2]) return std::nullopt;
+  std::vector<Activation> candidates;
+  for (int kind = 0; kind < math::Activations::kCount; ++kind) candidates.push_back(PresetOf(kind));
+  const auto tidy = [](double value) { return Tidy(value, 3 * kTolerance); };
+  candidates.insert(candidates.end(),
+                    {leaky_relu(tidy(-y[3])), swish(tidy(std::log(-1 / y[3] - 1))),
+                     hardsigmoid(tidy(y[1] - y[2]), tidy(y[0]))});
+  for (const Activation& f : candidates) {
+    const auto is_close = [](double got, double wanted) {
+      return std::abs(got - wanted) <= kTolerance * std::max(1.0, std::abs(wanted));
+    };
+    std::vector<double> wanted(x.size());
+    EvaluateValues(f, x, wanted.data());
+    if (std::ranges::equal(y, wanted, is_close)) return f;
+  }
+  return std::nullopt;
+}
+
 }  // namespace selfgate::graph

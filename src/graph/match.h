@@ -31,4 +31,8 @@ std::optional<Fit> Match(const Curve& curve, std::span<const double> constants, 
 // The one activation that the whole fit is, with no scale or shift left around it.
 std::optional<Activation> Unwrapped(Fit fit, double tolerance);
 
+// The plain activation that a curve is, where it can be sampled only in f32, as a framework's
+// opaque function can.
+std::optional<Activation> Identify(const Curve& curve);
+
 }  // namespace selfgate::graph

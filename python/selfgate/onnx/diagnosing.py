@@ -92,8 +92,7 @@ def doctor(
         limits.append(f"Only its structure was read, as {' '.join(str(error).split())}")
     if any(patient.sites for patient in patients[:-1]):
         limits.append("Values inside If, Loop and Scan were not measured.")
-    report = Report(original.path.name, reversed(patients))
-    report["limits"] = limits
+    report = Report(original.path.name, reversed(patients), limits)
     if output is not None:
         report.save(output)
     return report

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from selfgate import swapping
+from selfgate import sites as public
 from selfgate._core.adapters import Site, describe
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Names
@@ -20,9 +20,9 @@ def site_name(scope: Scope, site: Site) -> str:
     return str(node.name or node.output[0])
 
 
-def sites_of(scope: Scope) -> list[swapping.Site]:
+def sites_of(scope: Scope) -> list[public.Site]:
     return [
-        swapping.Site.of(
+        public.Site.of(
             scope.graph, site, site_name(scope, site), scope.shape(scope.name_of[site.output]) or ()
         )
         for site in scope.sites

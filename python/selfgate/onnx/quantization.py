@@ -42,7 +42,7 @@ MOST_GROUPS = 16
 SEARCH_SAMPLES = 24
 
 
-class _Reader(CalibrationDataReader):  # type: ignore[misc]
+class _Reader(CalibrationDataReader):
     def __init__(self, feeds: Iterable[Feed]) -> None:
         self._feeds = iter(feeds)
 

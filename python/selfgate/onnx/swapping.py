@@ -22,7 +22,8 @@ from selfgate.onnx.stepper import Stepper
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
 from selfgate.repair import Repair
-from selfgate.swapping import Choice, Outcome, Where, choose_some, swap_and_repair
+from selfgate.sites import Choice, Where, choose_some
+from selfgate.swapping import Outcome, swap_and_repair
 from selfgate.terminal import progress
 
 

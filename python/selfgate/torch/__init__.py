@@ -5,6 +5,7 @@ from selfgate.extras import require
 
 require("torch", "torch")
 
+from selfgate.eager_swap import swap_report as swap_report
 from selfgate.torch.acceleration import accelerate as accelerate
 from selfgate.torch.acceleration import explain as explain
 from selfgate.torch.comparing import compare as compare
@@ -14,5 +15,4 @@ from selfgate.torch.initialization import init_ as init_
 from selfgate.torch.modules import *  # noqa: F403
 from selfgate.torch.observation import inspect as inspect
 from selfgate.torch.swapping import swap as swap
-from selfgate.torch.swapping import swap_report as swap_report
 from selfgate.torch.watching import watch as watch

@@ -6,19 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from selfgate import Activation
+from selfgate import Activation, graphs
 from selfgate._core.adapters import Graph, Op, Role
+from selfgate.graphs import BINARY, UNARY
 
-UNARY = {
-    "neg": Op.NEG, "abs": Op.ABS, "sqrt": Op.SQRT, "reciprocal": Op.RECIPROCAL, "exp": Op.EXP,
-    "log": Op.LOG, "log1p": Op.LOG1P, "erf": Op.ERF, "erfc": Op.ERFC,
-}  # fmt: skip
-BINARY = {
-    "add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "multiply": Op.MUL, "div": Op.DIV,
-    "truediv": Op.DIV,
-    "true_divide": Op.DIV, "pow": Op.POW, "minimum": Op.MIN, "maximum": Op.MAX, "clamp_max": Op.MIN,
-    "clamp_min": Op.MAX, "lt": Op.LESS, "le": Op.LESS_EQUAL,
-}  # fmt: skip
 REVERSED = {"gt": Op.LESS, "ge": Op.LESS_EQUAL} | {f"r{name}": op for name, op in BINARY.items()}
 IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow"}
 # The arguments after the input, in order, with their defaults.
@@ -78,10 +69,9 @@ def writes_first_argument(name: str, args: Sequence[Any], kwargs: Mapping[str, A
 
 
 def add_constant(graph: Graph, tensor: Tensor) -> int:
-    long = [axis - tensor.dim() for axis, extent in enumerate(tensor.shape) if extent != 1]
-    if len(long) > 1 or not tensor.numel() or tensor.is_meta or tensor.is_complex():
+    if tensor.is_meta or tensor.is_complex():
         return graph.add(Op.OPAQUE, [])
-    return graph.add_constant(tensor.detach().flatten().tolist(), *long)
+    return graphs.add_constant(graph, tensor.detach())
 
 
 def add_elementwise(
@@ -134,8 +124,7 @@ def add_elementwise(
         return add(Op.MUL, x, x)
     if name in ("hardtanh", "clamp", "clip"):
         low, high, *_ = options.values()
-        floored = graph.add(Op.MAX, [x, operand(-torch.inf if low is None else low)], "", epsilon)
-        return add(Op.MIN, floored, operand(torch.inf if high is None else high))
+        return graphs.add_clip(graph, x, low, high, name, epsilon)
     if name == "softplus" and options != ARGUMENTS[name]:
         return None
     parameters = {"slope": options["negative_slope"]} if name == "leaky_relu" else {}

@@ -46,7 +46,7 @@ class Function(NamedTuple):
         return formula(x, *self.parameters)
 
 
-@assume_constant_result  # type: ignore[untyped-decorator]
+@assume_constant_result
 def _describe(name: str) -> tuple[str, tuple[str, ...], tuple[float, ...]]:
     f = selfgate.Activation(name)
     return f.name, tuple(f.parameters), tuple(f.parameters.values())

@@ -1,6 +1,5 @@
 """Watches one run of a model, and finds its sites."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,8 +13,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from selfgate._core import adapters
 from selfgate._core.adapters import Graph, Op, Role
-from selfgate.swapping import Site
-from selfgate.torch import calls, layers
+from selfgate.sites import Site, innermost, name_sites
+from selfgate.torch import calls
 from selfgate.torch.running import EVALUATION, Mode, arguments_of, tensors_in, undisturbed
 
 
@@ -69,8 +68,6 @@ class Observation(TorchFunctionMode):
         self.call_of: dict[int, Call] = {}
         self.shapes: dict[int, tuple[int, ...]] = {}
         self.epsilon = 0.0  # Of the coarsest dtype that was computed in.
-        # By node, a layer that the repair can change, and the batch norm after it.
-        self.layers: dict[int, tuple[nn.Module, nn.Module | None]] = {}
         self._numbers = WeakIdKeyDictionary()
         self._stack: list[Call] = []
 
@@ -104,48 +101,12 @@ class Observation(TorchFunctionMode):
     def owner(self, numbers: Sequence[int]) -> Call:
         """The innermost call in which all these nodes were computed."""
         lineages = [self.call_of[number].lineage() for number in numbers if number in self.call_of]
-        return [level[0] for level in zip(*lineages, strict=False) if len(set(level)) == 1][-1]
-
-    def describe_layers(self) -> None:
-        """Only a layer that runs once, with weights of its own, can be refitted."""
-        uses = Counter[object](call.module for call in self.calls)
-        uses.update(id(each) for module in self.paths for each in module.parameters(recurse=False))
-
-        def alone(module: nn.Module) -> bool:
-            return uses[module] == 1 and all(uses[id(each)] == 1 for each in module.parameters())
-
-        for call in self.calls:
-            if (
-                type(call.module) not in layers.LAYERS
-                or not alone(call.module)
-                or not call.inputs
-                or not call.outputs
-            ):
-                continue
-            (number,) = call.outputs
-            user = self.call_of.get(self.graph.only_user(number))
-            norm = user and user.module
-            frozen = (
-                isinstance(norm, nn.modules.batchnorm._NormBase)
-                and norm.affine
-                and norm.track_running_stats
-            )
-            # A Linear's features are a norm's channels only in two dimensions.
-            aligned = type(call.module) is not nn.Linear or len(self.shapes[number]) == 2
-            norm = norm if norm and frozen and aligned and alone(norm) else None
-            self.layers[number] = call.module, norm
-            self.graph.make_linear(number, layers.describe(call.module, norm is not None))
+        return innermost(lineages)
 
     @cached_property
     def sites(self) -> list[Site]:
         paths = [self.paths[self.owner(site.nodes).module] for site in self.found]
-        totals, seen = Counter(paths), Counter[str]()
-        sites = []
-        for site, path in zip(self.found, paths, strict=True):
-            name = f"{path}:{seen[path]}" if totals[path] > 1 else path
-            seen[path] += 1
-            sites.append(Site.of(self.graph, site, name, self.shapes[site.output]))
-        return sites
+        return name_sites(self.graph, self.found, paths, self.shapes)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         inputs = [self._numbers[x] for x in args if isinstance(x, Tensor) and x in self._numbers]

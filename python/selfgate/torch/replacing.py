@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 from selfgate import Activation
-from selfgate.swapping import Choice
+from selfgate.sites import Choice
 from selfgate.torch import modules, rewriting
 from selfgate.torch.acceleration import opaque_modules, pointwise_children
 from selfgate.torch.native import Function

@@ -137,7 +137,7 @@ class Recipe:
         try:
             for mode in MODES:
                 for each, _ in flags:
-                    each.training = mode.training
+                    each.training = bool(mode.training)
                 variant = self.variant(module, self.args, self.kwargs, mode)
                 if variant.changes or not self.edit.keeps_function:
                     self.variants[mode] = variant

@@ -1,35 +1,30 @@
 """`swap` for PyTorch models."""
 
 import copy
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
-from itertools import cycle, groupby, islice
+from itertools import cycle, islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_flatten
 
-from selfgate import Activation, repair
-from selfgate._core.adapters import Fidelity
-from selfgate.repair import Repair
-from selfgate.swapping import (
-    HELD_BACK_EVERY,
-    MOST_HELD_BACK,
-    Choice,
-    Outcome,
-    Where,
-    choose,
-    choose_some,
-    require_samples,
-    swap_and_repair,
+from selfgate import Activation
+from selfgate.eager_swap import (
+    BATCH,
+    Data,
+    EagerSwapper,
+    Lesson,
+    Sample,
+    Visits,
+    with_report,
+    without_labels,
 )
+from selfgate.npy import Array
+from selfgate.sites import Choice, Where, check_swapped, choose
 from selfgate.terminal import progress
-from selfgate.torch import rewriting
-from selfgate.torch.layers import TorchLayer, as_array
+from selfgate.torch import layers, rewriting
 from selfgate.torch.observation import Observation
 from selfgate.torch.replacing import replace_sites
 from selfgate.torch.running import (
@@ -37,50 +32,33 @@ from selfgate.torch.running import (
     INFERENCE,
     Mode,
     arguments_of,
-    fidelity_of,
     run,
     tensors_in,
     undisturbed,
 )
 
-BATCH = 32
 DISTILLATION_RATE = 1e-4
 
 
-def _map_tensors(function: Any, *examples: Any) -> Any:
-    return tree_map(
-        lambda *leaves: function(*leaves) if isinstance(leaves[0], Tensor) else leaves[0], *examples
-    )
-
-
-def _samples(data: Iterable[Any], example: Any) -> Iterator[Any]:
-    for batch in data:
-        if isinstance(batch, list | tuple) and isinstance(example, Tensor | tuple):
-            # A DataLoader gives a list, with any labels after the inputs.
-            batch = batch[0] if isinstance(example, Tensor) else tuple(batch[: len(example)])
-        batch = dict(batch) if hasattr(batch, "keys") else batch
-        tensors = tensors_in(batch)
-        if len({x.shape[:1] for x in tensors}) != 1 or not tensors[0].dim():
-            raise ValueError(
-                "each item of the data must hold tensors with the batch on their first axis"
-            )
-        if not all(x.isfinite().all() for x in tensors):
-            raise ValueError("the data holds NaN or infinity")
-        for index in range(len(tensors[0])):
-            yield _map_tensors(lambda x, index=index: x[index : index + 1].clone(), batch)
-
-
-def _batches(samples: Iterable[Any], size: int) -> Iterator[Any]:
-    for _, alike in groupby(samples, lambda sample: [x.shape for x in tensors_in(sample)]):
-        while some := list(islice(alike, size)):
-            yield _map_tensors(lambda *parts: torch.cat(parts), *some)
-
-
-class TorchSwapper:
-    def __init__(self, model: nn.Module, example: Any, data: Iterable[Any]) -> None:
-        self._model, self._example, self._data = model, example, data
-        self._held_back: list[Any] = []
+class TorchSwapper(EagerSwapper[nn.Module]):
+    def __init__(self, model: nn.Module, example: Any, data: Data, repeats: bool) -> None:
+        super().__init__(model, [data] if isinstance(data, Tensor) else data, repeats)
+        self._example = example
         self.sites = Observation(model, example).sites
+
+    def take_apart(self, batch: Any) -> Sample:
+        batch = without_labels(batch, self._example, Tensor)
+        leaves, spec = tree_flatten(dict(batch) if hasattr(batch, "keys") else batch)
+        return Sample.of(leaves, Tensor, spec.unflatten)
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(parts))
+
+    def as_array(self, tensor: Tensor) -> Array:
+        return layers.as_array(tensor)
+
+    def outputs(self, model: nn.Module, batch: Any) -> list[Tensor]:
+        return run(model, batch, INFERENCE)
 
     def plain(self, choice: Choice) -> nn.Module:
         return self.replace(self._copy(), choice, EVALUATION)
@@ -88,17 +66,7 @@ class TorchSwapper:
     def replace(self, model: nn.Module, choice: Choice, mode: Mode) -> nn.Module:
         before = Observation(model, self._example, mode)
         model = replace_sites(model, before, choice)
-        wanted = [
-            choice[k].name if k in choice else site.activation
-            for k, site in enumerate(before.sites)
-        ]
-        got = [site.activation for site in Observation(model, self._example, mode).sites]
-        # Two ReLUs in a row are one site, and a Swish of β = 1 is a SiLU.
-        if Counter(got) - Counter(wanted + ["silu"] * wanted.count("swish")):
-            raise ValueError(
-                f"the swap did not hold: the model has {dict(Counter(got))}, not "
-                f"{dict(Counter(wanted))}"
-            )
+        check_swapped(before.sites, choice, Observation(model, self._example, mode).sites)
         return model
 
     def _copy(self) -> nn.Module:
@@ -109,68 +77,36 @@ class TorchSwapper:
                 rewriting.uninstall(module)
         return model
 
-    def fitting(self) -> Iterator[Any]:
-        """One pass over the data, which also sets its held-back part aside."""
-        self._held_back, count, first, varies = [], 0, None, False
-        for count, sample in enumerate(_samples(self._data, self._example), 1):
-            first = first or tensors_in(sample)
-            varies = varies or not all(map(torch.equal, first, tensors_in(sample)))
-            if count % HELD_BACK_EVERY == 0 and len(self._held_back) < MOST_HELD_BACK:
-                self._held_back.append(sample)
-            else:
-                yield sample
-        require_samples(count, not varies)
-
-    def measure(self, model: nn.Module, part: slice) -> dict[str, Fidelity]:
-        fidelities: dict[str, Fidelity] = {}
-        for batch in _batches(self._held_back[part], BATCH):
-            for index, pair in enumerate(
-                zip(run(self._model, batch, INFERENCE), run(model, batch, INFERENCE), strict=True)
-            ):
-                fidelity_of(*pair, fidelities.setdefault(str(index), Fidelity()))
-        return fidelities
-
-    def repaired(self, choice: Choice) -> tuple[nn.Module, dict[int, tuple[float, float]]]:
-        student = self.plain(choice)
+    def lesson(self, student: nn.Module) -> Lesson:
         seen = Observation(self._model, self._example)
-        seen.describe_layers()
-        plan = seen.graph.plan_repair([seen.found[position] for position in choice])
+        pairs = layers.describe_layers(seen)
 
         def own(module: nn.Module | None) -> Any:
-            return module and student.get_submodule(seen.paths[module])
+            return None if module is None else student.get_submodule(seen.paths[module])
 
-        layers = {
-            number: TorchLayer(*map(own, seen.layers[number])) for number in Repair.layers_in(plan)
-        }
-        swaps = [(seen.found[position].activation, new) for position, new in choice.items()]
-        work = Repair(plan, {number: layer.for_repair for number, layer in layers.items()}, swaps)
-
-        def observe(number: int, _module: nn.Module, _args: Any, output: Tensor) -> None:
-            work.observe(number, as_array(output), 1)
-
-        def refit(number: int, _module: nn.Module, args: Any) -> None:
-            layers[number].install(*work.refit(number, [as_array(args[0])]))
-
-        largest = max(4 * math.prod(shape[1:]) for shape in seen.shapes.values())
-        for chunk in progress(
-            _batches(self.fitting(), max(1, repair.CHUNK_BYTES // largest)), "Repairing"
-        ):
+        def teach(chunk: Any, visits: Visits) -> None:
             with ExitStack() as hooks:
-                for number, layer in layers.items():
+                for number, visit in visits.items():
                     hooks.enter_context(
-                        seen.layers[number][0].register_forward_hook(
-                            partial(observe, number), prepend=True
+                        pairs[number][0].register_forward_hook(
+                            lambda _, __, output, visit=visit: visit(output), prepend=True
                         )
                     )
-                    hooks.enter_context(
-                        layer.module.register_forward_pre_hook(partial(refit, number))
-                    )
                 run(self._model, chunk, INFERENCE)
-                args, kwargs = arguments_of(chunk)
-                with undisturbed(student, INFERENCE, keep_buffers=False):
-                    student(*args, **kwargs)
-        positions = list(choice)
-        return student, {positions[index]: pair for index, pair in work.site_sqnr_db.items()}
+
+        def study(chunk: Any, visits: Visits) -> None:
+            args, kwargs = arguments_of(chunk)
+            with ExitStack() as hooks, undisturbed(student, INFERENCE, keep_buffers=False):
+                for number, visit in visits.items():
+                    hooks.enter_context(
+                        own(pairs[number][0]).register_forward_pre_hook(
+                            lambda _, inputs, visit=visit: visit(inputs[0])
+                        )
+                    )
+                student(*args, **kwargs)
+
+        editables = {number: layers.editable(*map(own, pair)) for number, pair in pairs.items()}
+        return Lesson(seen.graph, seen.found, seen.shapes.values(), editables, teach, study)
 
     def distilled(self, model: nn.Module, steps: int) -> nn.Module:
         model = copy.deepcopy(model)
@@ -178,7 +114,7 @@ class TorchSwapper:
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimizer, DISTILLATION_RATE * 10, steps + 1, pct_start=0.1
         )
-        batches = (batch for _ in cycle([0]) for batch in _batches(self.fitting(), BATCH))
+        batches = (batch for _ in cycle([0]) for batch in self.batches(self.fitting(), BATCH))
         held_back = self._held_back
         with undisturbed(model, EVALUATION):
             for batch in progress(islice(batches, steps), "Distilling"):
@@ -206,26 +142,17 @@ def swap(
     model: nn.Module,
     example: Any,
     to: str | Activation,
-    data: Iterable[Any] | None = None,
+    data: Data = None,
     where: Where = None,
     budget: float | None = None,
     distill_steps: int = 0,
 ) -> nn.Module:
     """A copy with other activations, repaired if there is `data`. See `swap_report`."""
-    new, repeats = Activation(to), budget is not None or distill_steps
-    if data is None and repeats:
-        raise ValueError("a budget and distillation need data")
-    if isinstance(data, Tensor):
-        data = [data]
-    swapper = TorchSwapper(
-        model, example, list(data) if repeats and isinstance(data, Iterator) else data or ()
-    )
-    choice = choose_some(swapper.sites, new, where)
-    outcome = (
-        Outcome(swapper.plain(choice), choice)
-        if data is None
-        else swap_and_repair(swapper, choice, budget)
-    )
+    if data is None and distill_steps:
+        raise ValueError("distillation needs data")
+    new = Activation(to)
+    swapper = TorchSwapper(model, example, data, budget is not None or distill_steps > 0)
+    outcome = swapper.swap(new, where, budget)
     if distill_steps:
         distilled = swapper.distilled(outcome.model, distill_steps)
         outcome.offer(
@@ -236,8 +163,7 @@ def swap(
     result = outcome.model
     if where is None and budget is None:
         result = _swap_in_training(swapper, result, example, new)
-    vars(result)["_selfgate_swap"] = outcome.report(swapper.sites)
-    return result
+    return with_report(result, outcome, swapper.sites)
 
 
 def _swap_in_training(
@@ -255,10 +181,3 @@ def _swap_in_training(
     ):  # The example does not suit training.
         return model
     return swapper.replace(model, choice, mode) if choice else model
-
-
-def swap_report(model: nn.Module) -> dict[str, Any]:
-    """The sites that `swap` changed, and each output's error on the data that it held back."""
-    if "_selfgate_swap" not in vars(model):
-        raise ValueError("this model did not come from swap")
-    return dict(vars(model)["_selfgate_swap"])
