@@ -66,6 +66,13 @@ target_include_directories(selfgate INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 include(cmake/Install.cmake)
 
+# What knows about models. It is no part of the kernel library.
+if(SELFGATE_PYTHON OR SELFGATE_TESTS)
+  file(GLOB analysis_sources CONFIGURE_DEPENDS
+    src/statistics/*.cc src/graph/*.cc src/calibrate/*.cc src/doctor/*.cc)
+  add_library(selfgate_analysis OBJECT ${analysis_sources})
+  target_link_libraries(selfgate_analysis PUBLIC selfgate_options)
+endif()
 if(SELFGATE_PYTHON)
   add_subdirectory(python)
 endif()

@@ -7,7 +7,8 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CXX_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.cc' '*.cu' '*.cuh' '*.h' '*.hpp')
 
 .NOTPARALLEL:
-.PHONY: demo install build-tests test test-cpp test-python test-sanitize test-arm lint format bench accuracy \
+.PHONY: demo install build-tests test test-cpp test-python test-sanitize test-arm \
+	test-threads test-install fuzz lint format bench accuracy \
 	coefficients cuda gpu-kit clean
 
 demo: install
@@ -52,6 +53,27 @@ test-sanitize: .venv/test
 		-DCMAKE_CXX_FLAGS='-O1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize -j $(JOBS) -E 'large|dense'
+
+test-threads: .venv/test
+	cmake -S . -B build/threads -G Ninja -DSELFGATE_TESTS=ON -DCMAKE_BUILD_TYPE=None \
+		-DCMAKE_CXX_FLAGS='-O1 -fsanitize=thread'
+	cmake --build build/threads --target selfgate_tests
+	setarch -R build/threads/tests/selfgate_tests --gtest_filter='Threads.*'
+
+FUZZ_SECONDS ?= 120
+fuzz: .venv/test
+	tools/need clang libclang-rt-dev
+	CC=clang CXX=clang++ cmake -S . -B build/fuzz -G Ninja -DSELFGATE_TESTS=ON -DSELFGATE_FUZZ=ON \
+		-DCMAKE_BUILD_TYPE=None \
+		-DCMAKE_CXX_FLAGS='-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+	cmake --build build/fuzz --target selfgate_fuzz_views selfgate_fuzz_graphs
+	cd build/fuzz && for each in views graphs; do mkdir -p $$each && \
+		tests/selfgate_fuzz_$$each -max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 $$each || exit; done
+
+test-install: .venv/test
+	tools/need clang patchelf
+	$(PIP) install build auditwheel
+	tools/check-install
 
 cuda: .venv/test
 	cmake -S . -B build/cuda -G Ninja -DSELFGATE_CUDA=ON -DSELFGATE_TESTS=ON

@@ -3,10 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc
-  ../src/statistics/*.cc ../src/graph/*.cc ../src/calibrate/*.cc ../src/doctor/*.cc)
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources} ${selfgate_objects})
-target_link_libraries(_core PRIVATE selfgate_options Python::NumPy ${selfgate_libraries})
+target_link_libraries(_core PRIVATE selfgate_analysis Python::NumPy ${selfgate_libraries})
 set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs)
 add_custom_command(OUTPUT ${stubs}/_core/__init__.pyi DEPENDS _core
   COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen -q -r -i $<TARGET_FILE_DIR:_core> -m _core -O ${stubs}

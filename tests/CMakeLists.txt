@@ -28,6 +28,19 @@ target_link_libraries(selfgate_sweep PRIVATE selfgate selfgate_options Threads::
 # The rule is tightest where the curves have their minima and inflections.
 add_test(NAME dense COMMAND selfgate_sweep -2.5 -0.5)
 
+option(SELFGATE_FUZZ "Link the fuzz targets with libFuzzer, and not with their replay" OFF)
+foreach(name views graphs)
+  add_executable(selfgate_fuzz_${name} fuzz/${name}.cc ${selfgate_objects})
+  target_link_libraries(selfgate_fuzz_${name} PRIVATE selfgate_options ${selfgate_libraries})
+  if(SELFGATE_FUZZ)
+    target_link_options(selfgate_fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(selfgate_fuzz_${name} PRIVATE fuzz/replay.cc)
+    add_test(NAME fuzz_${name} COMMAND selfgate_fuzz_${name} ${CMAKE_CURRENT_LIST_DIR}/fuzz/${name}.txt)
+  endif()
+endforeach()
+target_link_libraries(selfgate_fuzz_graphs PRIVATE selfgate_analysis)
+
 # Compiled here only so that the linter sees them. test_install.py builds them as a user would.
 add_library(selfgate_examples OBJECT ../examples/installed/swiglu.cc ../examples/installed/silu.c)
 target_link_libraries(selfgate_examples PRIVATE selfgate)

@@ -75,8 +75,8 @@ class Gated(_Named):
         parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
         f = self.function
         if _on_kernels(parts[0]):
-            gate, up = (*parts, None)[:2]
-            return dispatch.gated(Function.of(f), gate, up, self.axis, self.gate_first)
+            up = parts[1] if len(parts) > 1 else None
+            return dispatch.gated(Function.of(f), parts[0], up, self.axis, self.gate_first)
         if len(parts) == 1:
             parts = ops.split(inputs, 2, self.axis)[:: 1 if self.gate_first else -1]
         gate, up = parts
