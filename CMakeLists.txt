@@ -31,6 +31,10 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
   set(selfgate_formula_options -fno-sanitize-address-use-after-scope
     -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow)
 endif()
+# They have no branches for a fuzzer to learn from.
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  list(APPEND selfgate_formula_options -fno-sanitize=fuzzer-no-link)
+endif()
 
 include(cmake/CpuKernels.cmake)
 

@@ -68,7 +68,8 @@ fuzz: .venv/test
 		-DCMAKE_CXX_FLAGS='-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
 	cmake --build build/fuzz --target selfgate_fuzz_views selfgate_fuzz_graphs
 	cd build/fuzz && for each in views graphs; do mkdir -p $$each && \
-		tests/selfgate_fuzz_$$each -max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 $$each || exit; done
+		tests/selfgate_fuzz_$$each -verbosity=0 -print_final_stats=1 \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 $$each || exit; done
 
 test-install: .venv/test
 	tools/need clang patchelf

@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "forms.h"
+#include "torch_state.h"
 
 namespace selfgate::python {
 namespace {
@@ -84,8 +85,20 @@ void BindTensorFunctions(nb::module_& module) {
   const auto out = "out"_a = nb::none();
   nb::class_<Tensors>(module, "Tensors", "Internal: the kernels on plain PyTorch tensors.")
       .def_static("connect", TorchArray::Connect, Untyped("connect"))
-      .def_static("forward", On::Forward, Untyped("forward"), "f"_a, "x"_a, out)
-      .def_static("backward", On::Backward, Untyped("backward"), "f"_a, "x"_a, "dy"_a, out)
+      .def_static("connect_state", ConnectTorchState, Untyped("connect_state"))
+      .def_static("is_plain", IsPlainTensor)
+      .def_static("is_unwatched", RunsEagerly)
+      // Without named arguments, these take nanobind's quicker way in.
+      .def_static(
+          "forward", [](const Activation& f, handle x) { return On::Forward(f, x, nb::none()); },
+          Untyped("forward"))
+      .def_static("forward_into", On::Forward, Untyped("forward_into"))
+      .def_static(
+          "backward",
+          [](const Activation& f, handle x, handle dy) {
+            return On::Backward(f, x, dy, nb::none());
+          },
+          Untyped("backward"))
       .def_static("gated", On::Gated, Untyped("gated"), "f"_a, "gate"_a, "up"_a.none(),
                   "out"_a.none(), "axis"_a, "gate_first"_a)
       .def_static("gated_backward", On::GatedBackward, Untyped("gated_backward"), "f"_a, "gate"_a,

@@ -11,7 +11,7 @@ namespace selfgate {
 namespace {
 
 constexpr int64_t kBlock = 1 << 14;
-constexpr int64_t kShortCall = 2048;
+constexpr int64_t kShortCall = 8192;
 constexpr uintptr_t kCacheLine = 64;
 // Past a typical last-level cache, an output would be evicted before anyone reads it.
 constexpr int64_t kStreamingBytes = int64_t{48} << 20;
@@ -91,19 +91,29 @@ bool TryShortCall(const Activation* f, math::Form form, const Operands& operands
         return false;
     }
   }
-  RunOf(cpu::ActiveKernels(), *f, form, first->dtype)(pointers, size);
+  const cpu::Kernels* kernels = &cpu::ActiveKernels();
+  if (kernels->narrower != nullptr &&
+      size < static_cast<int64_t>(kernels->format[first->dtype]->step))
+    kernels = kernels->narrower;
+  RunOf(*kernels, *f, form, first->dtype)(pointers, size);
   return true;
 }
 
-void ElementRun::RunPadded(void* const* pointers, size_t begin, size_t count) const {
-  alignas(64) char padded[math::kMaxOperands][cpu::kMaxStep * sizeof(float)];
+void ElementRun::RunTail(void* const* pointers, size_t begin, size_t count) const {
+  void* last[math::kMaxOperands];
+  bool can_repeat = begin != 0;
+  for (int k = 0; k < operands && can_repeat; ++k) {
+    last[k] = static_cast<char*>(pointers[k]) + (begin + count - step) * element_size;
+    can_repeat =
+        k < inputs || std::find(pointers, pointers + inputs, pointers[k]) == pointers + inputs;
+  }
+  // Unless it is in place, the last step can overlap the one before it.
+  if (can_repeat) return kernel(parameters, last, step, InputTraffic(last));
+  alignas(64) char padded[math::kMaxOperands][cpu::kStepBytes];
   void* buffers[math::kMaxOperands];
   for (int k = 0; k < operands; ++k) buffers[k] = padded[k];
   const auto at = [&](int k) { return static_cast<char*>(pointers[k]) + begin * element_size; };
-  for (int k = 0; k < inputs; ++k) {
-    std::memset(padded[k], 0, sizeof padded[k]);
-    std::memcpy(padded[k], at(k), count * element_size);
-  }
+  for (int k = 0; k < inputs; ++k) pad(at(k), count * element_size, padded[k]);
   kernel(parameters, buffers, step, InputTraffic(buffers));
   for (int k = inputs; k < operands; ++k) std::memcpy(at(k), padded[k], count * element_size);
 }
@@ -118,7 +128,8 @@ ElementRun RunOf(const cpu::Kernels& kernels, const Activation& f, math::Form fo
           format.step,
           kInputs[index],
           kOperands[index],
-          kDtypeSizes[dtype]};
+          kDtypeSizes[dtype],
+          kernels.pad};
 }
 
 void CpuElementwise(const Call& call, math::Form form) {

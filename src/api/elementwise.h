@@ -14,11 +14,12 @@ struct ElementRun {
   int inputs;
   int operands;
   int element_size;
+  decltype(cpu::Kernels::pad) pad;
 
   void operator()(void* const* pointers, size_t count, const cpu::Traffic& traffic) const {
     const size_t whole = count & ~(step - 1);
     if (whole != 0) kernel(parameters, pointers, whole, traffic);
-    if (whole != count) RunPadded(pointers, whole, count - whole);
+    if (whole != count) RunTail(pointers, whole, count - whole);
   }
 
   void operator()(void* const* pointers, size_t count) const {
@@ -31,7 +32,7 @@ struct ElementRun {
   }
 
  private:
-  void RunPadded(void* const* pointers, size_t begin, size_t count) const;
+  void RunTail(void* const* pointers, size_t begin, size_t count) const;
 };
 
 // `f` has to outlive the result.

@@ -13,9 +13,11 @@ class ElementLoop {
                   const Traffic& traffic) {
     ElementLoop loop(parameters, operands, traffic);
     if constexpr (F::kSmooth) {
-      for (size_t begin = 0; begin < count; begin += kTile) {
-        const size_t end = count - begin < kTile ? count : begin + kTile;
-        if (!loop.TryCore(begin, end)) loop.Wide(begin, end);
+      for (size_t begin = 0; begin < count; begin += kSteps * V::kCount) {
+        const size_t left = (count - begin) / V::kCount;
+        const size_t steps = kSteps > 1 && left < kSteps ? left : kSteps;
+        if (!loop.TryCore(begin, steps)) [[unlikely]]
+          loop.Wide(begin, begin + steps * V::kCount);
       }
     } else {
       loop.Wide(0, count);
@@ -27,7 +29,8 @@ class ElementLoop {
   using V = Lanes<T>;
   using F = Activation<T>;
   static constexpr math::Precision kPrecision = math::kPrecisionOf<Stored>;
-  static constexpr size_t kTile = 512;
+  // With AVX-512 a store takes two cycles and a check takes one, so the passes share registers.
+  static constexpr size_t kSteps = HWY_MAX_BYTES == 64 ? 1 : 512 / V::kCount;  // Of a tile.
 
   SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands,
                               const Traffic& traffic)
@@ -43,31 +46,29 @@ class ElementLoop {
 
   // Two short passes keep more work in flight than one long dependency chain does. The first
   // writes nothing outside, so an in-place tile can still go to the wide formula.
-  SELFGATE_INLINE bool TryCore(size_t begin, size_t end) const {
+  SELFGATE_INLINE bool TryCore(size_t begin, size_t steps) const {
     using Core = math::Mode<kPrecision, false>;
     using Power = typename F::template Power<Core, V>;
-    typename V::Vector saved[kTile / V::kCount][4];
+    typename V::Vector saved[kSteps][4];
+    V in[Shape::kInputs];
     LargestMagnitude<T> exponents;
-    auto* slot = saved;
-    for (size_t i = begin; i < end; i += V::kCount, ++slot) {
-      V in[Shape::kInputs];
-      Load(i, in);
+    for (size_t step = 0; step < steps; ++step) {
+      Load(begin + step * V::kCount, in);
       // Not const, which would make GCC keep it in memory.
       Power e = math::Prepare(Core{}, Shape::Bind(f_, in), in[0]);
-      exponents.Add(e.z);
-      (*slot)[0] = e.odd.first;
-      (*slot)[1] = e.odd.second;
-      (*slot)[2] = e.scale.first;
-      (*slot)[3] = e.scale.second;
+      exponents.Add(e.z, step == 0 && kSteps == 1);
+      saved[step][0] = e.odd.first;
+      saved[step][1] = e.odd.second;
+      saved[step][2] = e.scale.first;
+      saved[step][3] = e.scale.second;
     }
     if (!exponents.Below(Power::kCore)) return false;
-    slot = saved;
-    for (size_t i = begin; i < end; i += V::kCount, ++slot) {
-      V in[Shape::kInputs];
+    for (size_t step = 0; step < steps; ++step) {
+      const size_t i = begin + step * V::kCount;
       V out[Shape::kOutputs];
       Load(i, in);
       Prefetch(i);
-      Power e({(*slot)[0], (*slot)[1]}, {(*slot)[2], (*slot)[3]});
+      Power e({saved[step][0], saved[step][1]}, {saved[step][2], saved[step][3]});
       Shape::Finish(Shape::Bind(f_, in), e, in, out);
       Store(out, i);
     }
@@ -93,8 +94,12 @@ class ElementLoop {
   // The first pass reads in bursts, which the hardware's own prefetching does not keep up with.
   SELFGATE_INLINE void Prefetch(size_t i) const {
     constexpr size_t kAhead = 2560 / sizeof(Stored);
+    constexpr size_t kLine = 64 / sizeof(Stored);
     HWY_UNROLL(4)
-    for (int k = 0; k <= Shape::kInputs; ++k) __builtin_prefetch(upcoming_[k] + i + kAhead);
+    for (int k = 0; k <= Shape::kInputs; ++k) {
+      __builtin_prefetch(upcoming_[k] + i + kAhead);
+      if constexpr (V::kCount > kLine) __builtin_prefetch(upcoming_[k] + i + kAhead + kLine);
+    }
   }
 
   SELFGATE_INLINE void Store(const V* out, size_t i) const {

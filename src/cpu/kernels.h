@@ -12,7 +12,7 @@
 namespace selfgate::cpu {
 
 // No instruction set has a longer step.
-inline constexpr size_t kMaxStep = 32;
+inline constexpr size_t kStepBytes = 128;
 
 // How a kernel treats memory.
 struct Traffic {
@@ -69,11 +69,14 @@ struct ChannelKernels {
 
 struct Kernels {
   const char* name;
+  const Kernels* narrower;         // One with a shorter step that gives the same bits, or null.
   const FormatKernels* format[4];  // By selfgate_dtype.
   const ChannelKernels<float>* single;
   const ChannelKernels<double>* twice;
   void (*look_up)(const uint8_t* table, const uint8_t* in, uint8_t* out, size_t count);
   void (*finish_streaming)();
+  // Copies less than a step to an aligned buffer of kStepBytes, and fills the step up with zeros.
+  void (*pad)(const void* from, size_t bytes, void* buffer);
 };
 
 // The instruction sets that this CPU has, best first.

@@ -26,6 +26,7 @@ struct Lanes {
   using Bits = Tag<hwy::MakeSigned<T>>;
   static constexpr size_t kCount = 2 * kVectorLanes<T>;
   static constexpr Tag<T> kTag{};
+  static constexpr bool kDividesExactly = true;
 
   struct Mask {
     hn::Mask<Tag<T>> first, second;
@@ -91,8 +92,9 @@ struct Lanes {
 template <class T>
 class LargestMagnitude {
  public:
-  SELFGATE_INLINE void Add(const Lanes<T>& v) {
-    largest_ = hn::Max(largest_, hn::Max(Words(hn::Abs(v.first)), Words(hn::Abs(v.second))));
+  SELFGATE_INLINE void Add(const Lanes<T>& v, bool is_first) {
+    const auto own = hn::Max(Words(hn::Abs(v.first)), Words(hn::Abs(v.second)));
+    largest_ = is_first ? own : hn::Max(largest_, own);
   }
 
   SELFGATE_INLINE bool Below(double limit) const {

@@ -33,7 +33,28 @@ class ByteIndex {
   ByteVector index_, lower_, upper_;
 };
 
+#ifdef __AVX512BW__
+// VBMI permutes 128 bytes at once. Highway 1.0.3 has no name for that.
+__attribute__((target("avx512vbmi"))) inline void LookUpWithVbmi(const uint8_t* table,
+                                                                 const uint8_t* in, uint8_t* out,
+                                                                 size_t count) {
+  const __m512i rows[] = {_mm512_loadu_si512(table), _mm512_loadu_si512(table + 64),
+                          _mm512_loadu_si512(table + 128), _mm512_loadu_si512(table + 192)};
+  for (size_t i = 0; i < count; i += 64) {
+    const __mmask64 used = count - i < 64 ? (uint64_t{1} << (count - i)) - 1 : ~uint64_t{0};
+    const __m512i index = _mm512_maskz_loadu_epi8(used, in + i);
+    const __m512i found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(index),
+                                                 _mm512_permutex2var_epi8(rows[0], index, rows[1]),
+                                                 _mm512_permutex2var_epi8(rows[2], index, rows[3]));
+    _mm512_mask_storeu_epi8(out + i, used, found);
+  }
+}
+#endif
+
 inline void LookUp(const uint8_t* __restrict table, const uint8_t* in, uint8_t* out, size_t count) {
+#ifdef __AVX512BW__
+  if (__builtin_cpu_supports("avx512vbmi")) return LookUpWithVbmi(table, in, out, count);
+#endif
   constexpr size_t kLanes = kVectorLanes<uint8_t>;
   const auto at = [&](size_t i) __attribute__((always_inline)) {
     return ByteIndex(hn::LoadU(kBytes, in + i)).LookUp(table);

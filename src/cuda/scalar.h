@@ -20,6 +20,7 @@ template <class Stored>
 struct Scalar {
   using T = math::Computed<Stored>;
   using S = Scalar;
+  static constexpr bool kDividesExactly = false;
   T value;
 
   Scalar() = default;

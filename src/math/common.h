@@ -2,7 +2,8 @@
 //
 // A formula is a template over a value type V, which is a bundle of SIMD vectors (cpu/lanes.h) or
 // one number (cuda/scalar.h). V converts from a constant, and has + - * /, comparisons, MulAdd,
-// NegMulAdd, Abs, CopySign, AtLeast, AtMost, IsNaN, IfThenElse and Pow2.
+// NegMulAdd, Abs, CopySign, AtLeast, AtMost, IsNaN, IfThenElse and Pow2. kDividesExactly says
+// whether its quotients are correctly rounded.
 #pragma once
 
 #include <limits>

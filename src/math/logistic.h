@@ -10,10 +10,15 @@ SELFGATE_INLINE V Gate(const E& e, V x) {
   return e.Attenuate(x * (e.Top() / e.Total()));
 }
 
-// The derivative of x σ(z), which is σ (1 + x z' (1 - σ)), given x z'. Both σ and 1 - σ come from
-// one reciprocal, as subtracting σ from 1 would cancel.
+// The derivative of x σ(z), which is σ (1 + x z' (1 - σ)), given x z'. Subtracting σ from 1
+// cancels, which only a 16-bit result has room for, and only if σ reaches exactly 1. Otherwise both
+// σ and 1 - σ come from one reciprocal.
 template <class E, class V>
 SELFGATE_INLINE V GateDerivative(const E& e, V x_dz) {
+  if constexpr (E::Mode::kPrecision == Precision::kHalf && V::kDividesExactly) {
+    const V sigma = e.Top() / e.Total();
+    return e.Saturate(e.Attenuate(MulAdd(x_dz * sigma, 1 - sigma, sigma)), 1);
+  }
   const V inverse = 1 / e.Total();
   return e.Saturate(e.Attenuate(e.Top() * inverse * MulAdd(x_dz, e.Bottom() * inverse, 1)), 1);
 }

@@ -1,4 +1,4 @@
-"""The kernels as autograd nodes. Each saves only its inputs, and recomputes the rest."""
+"""The kernels as autograd nodes. They save their inputs, and recompute the rest."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,17 +6,18 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_compiling
 
 from selfgate._core.adapters import Tensors
 from selfgate.torch import native
-from selfgate.torch.eager import runs_eagerly
+from selfgate.torch.eager import is_unwatched
 from selfgate.torch.native import Function, kernel
 
 
 def _is_ordinary(dy: Tensor) -> bool:
     """False if the gradient has to be differentiable itself, or is batched or traced."""
-    return not torch.is_grad_enabled() and runs_eagerly(dy)
+    return not (is_grad_enabled() or is_compiling()) and is_unwatched(dy)
 
 
 def _native_gradients(
@@ -35,19 +36,44 @@ def _native_gradients(
 
 class Activate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, f: Function, out: Tensor | None) -> Any:
+    def forward(ctx: Any, x: Tensor, f: Function) -> Any:
         ctx.f = f
         ctx.save_for_backward(x)
-        if out is not None:
-            ctx.mark_dirty(out)
-        return Tensors.forward(kernel(f), x, out)
+        return Tensors.forward(kernel(f), x)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         (x,) = ctx.saved_tensors
         if _is_ordinary(dy):
-            return Tensors.backward(kernel(ctx.f), x, dy), None, None
-        return *_native_gradients(ctx, ctx.f.native, [x], dy), None, None
+            return Tensors.backward(kernel(ctx.f), x, dy), None
+        return *_native_gradients(ctx, ctx.f.native, [x], dy), None
+
+
+class Overwrite(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, f: Function, out: Tensor) -> Any:
+        ctx.f = f
+        ctx.save_for_backward(x)
+        ctx.mark_dirty(out)
+        return Tensors.forward_into(kernel(f), x, out)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return *Activate.backward(ctx, dy), None
+
+
+class Tanh(torch.autograd.Function):
+    """It saves its output, which the next layer keeps anyway, as PyTorch's does."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, f: Function) -> Any:
+        y = Tensors.forward(kernel(f), x)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward.default(dy, *ctx.saved_tensors), None
 
 
 class Gated(torch.autograd.Function):
@@ -102,19 +128,20 @@ class NormActivate(torch.autograd.Function):
     ) -> Any:
         training, momentum, eps = settings
         if training:
-            statistics = x.new_empty((2, x.size(1)), dtype=torch.float64)
-        else:  # A copy, as a training step may move the running statistics before backward runs.
-            statistics = torch.stack(running)
+            mean = x.new_empty(x.shape[1], dtype=torch.float64)
+            variance = torch.empty_like(mean)
+        else:  # Copies, as a training step may move the running statistics before backward runs.
+            mean, variance = map(Tensor.clone, running)
         ctx.f, ctx.training, ctx.eps = f, training, eps
-        ctx.save_for_backward(x, weight, bias, statistics)
-        tensors = (*statistics.unbind(), weight, bias)
+        tensors = mean, variance, weight, bias
+        ctx.save_for_backward(x, *tensors)
         return Tensors.batch_norm(kernel(f), x, tensors, training, eps, *running, momentum)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        x, weight, bias, statistics = ctx.saved_tensors
+        x, *statistics, weight, bias = ctx.saved_tensors
         if _is_ordinary(dy):
-            tensors = (*statistics.unbind(), weight, bias)
+            tensors = (*statistics, weight, bias)
             found = Tensors.batch_norm_backward(
                 kernel(ctx.f), x, tensors, ctx.training, ctx.eps, dy
             )

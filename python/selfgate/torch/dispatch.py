@@ -9,16 +9,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, is_grad_enabled
 from torch.autograd.graph import increment_version
+from torch.compiler import is_compiling
 
 from selfgate._core.adapters import Tensors
 from selfgate.torch import autograd, native
-from selfgate.torch.eager import PLAIN_TYPES, can_overwrite, is_plain, runs_eagerly
+from selfgate.torch.eager import PLAIN_TYPES, can_overwrite, is_plain, is_unwatched, runs_eagerly
 from selfgate.torch.native import Function, kernel
 
 # Their backward needs only the output, which the next layer keeps anyway.
 _SAVES_OUTPUT = frozenset(("relu", "sigmoid", "tanh"))
+# In training, the kernels would not win back the cost of an autograd node in Python.
+_AS_FAST = frozenset(("relu", "sigmoid", "relu6", "leaky_relu"))
 _HAS_INPLACE = frozenset(("silu", "hardswish", "mish", "relu", "relu6", "leaky_relu"))
 _forward = Tensors.forward
+_activate = autograd.Activate.apply
 
 # These look at shapes, so torch.fx has to record them whole.
 _halves, _native_swish = native.halves, native.swish
@@ -33,20 +37,23 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
 def activate(f: Function, x: Tensor, inplace: bool = False) -> Tensor:
     if inplace:
         return _overwrite(f, x)
-    if not runs_eagerly(x):
+    if is_compiling() or not is_unwatched(x):
         return f.native(x)
     if not (x.requires_grad and is_grad_enabled()):
         return _forward(kernel(f), x)
-    return f.native(x) if f.name in _SAVES_OUTPUT else autograd.Activate.apply(x, f, None)
+    name = f.name
+    if name in _AS_FAST and (name in _SAVES_OUTPUT or x.element_size() > 2):
+        return f.native(x)
+    return autograd.Tanh.apply(x, f) if name == "tanh" else _activate(x, f)
 
 
 def _overwrite(f: Function, x: Tensor) -> Any:
     if runs_eagerly(x) and can_overwrite(x):
         if not (x.requires_grad and is_grad_enabled()):
             increment_version(x)
-            return _forward(kernel(f), x, x)
+            return Tensors.forward_into(kernel(f), x, x)
         if f.name not in _SAVES_OUTPUT:
-            return autograd.Activate.apply(x.clone(), f, x)
+            return autograd.Overwrite.apply(x.clone(), f, x)
     if f.name in _HAS_INPLACE:
         return getattr(F, f.name)(x, *f.parameters, inplace=True)
     return x.copy_(f.native(x.clone()))
@@ -95,12 +102,11 @@ def _fuses_with_norm(x: Tensor, per_channel: tuple[Tensor | None, ...]) -> bool:
 
 def norm_activate(f: Function, norm: Any, x: Tensor, may_overwrite: bool = False) -> Tensor:
     """f(norm(x)), for a module with a BatchNorm's attributes."""
-    momentum = norm.momentum or 0.0
-    if norm.training and norm.track_running_stats and norm.num_batches_tracked is not None:
-        norm.num_batches_tracked.add_(1)
-        if norm.momentum is None:
-            momentum = 1 / float(norm.num_batches_tracked)
-    frozen = norm.training and not norm.track_running_stats
+    momentum, tracks = norm.momentum, norm.track_running_stats
+    if norm.training and tracks and (count := norm.num_batches_tracked) is not None:
+        count.add_(1)
+        momentum = 1 / float(count) if momentum is None else momentum
+    momentum, frozen = momentum or 0.0, norm.training and not tracks
     mean, variance = (None, None) if frozen else (norm.running_mean, norm.running_var)
     training = norm.training or mean is None
     return batch_norm_activate(

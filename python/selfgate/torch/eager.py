@@ -8,13 +8,6 @@ import ctypes
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_storage,
-    _is_torch_function_mode_enabled,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
@@ -25,12 +18,7 @@ from selfgate._core.adapters import Tensors
 if torch.__version__ < "2.10":
     raise ImportError(f"selfgate.torch needs PyTorch 2.10 or later, not {torch.__version__}")
 
-_parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-Tensors.connect(torch, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
-
-_is_tracing = torch._C._is_tracing
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_DTYPES = frozenset((torch.float32, torch.float64, torch.float16, torch.bfloat16))
 
 
 def _watched_by_function_mode() -> bool:
@@ -38,27 +26,15 @@ def _watched_by_function_mode() -> bool:
     return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
 
 
-def is_plain(x: Tensor) -> bool:
-    """Whether the kernels can read this tensor's memory."""
-    return (
-        type(x) in PLAIN_TYPES
-        and x.dtype in _DTYPES
-        and (x.is_cpu or (has_cuda and x.is_cuda))
-        and _has_storage(x)
-        and not (x.is_nested or x.is_neg())
-    )
+_parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+Tensors.connect(torch, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
+Tensors.connect_state(torch, _watched_by_function_mode, has_cuda)
+is_plain, is_unwatched = Tensors.is_plain, Tensors.is_unwatched
 
 
 def runs_eagerly(x: Tensor) -> bool:
     """Whether a call on `x` is plain, with nothing watching."""
-    return not (
-        is_compiling()
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
-        or (_is_torch_function_mode_enabled() and _watched_by_function_mode())
-        or forward_ad._current_level >= 0
-        or _is_tracing()
-    ) and is_plain(x)
+    return not is_compiling() and is_unwatched(x)
 
 
 def can_overwrite(x: Tensor) -> bool:

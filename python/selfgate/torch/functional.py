@@ -16,6 +16,11 @@ __all__ = [
 PRESETS = {name: function(name, {}) for name in selfgate.activations()}
 
 
+def _with(name: str, parameters: tuple[float, ...]) -> Function:
+    preset = PRESETS[name]
+    return preset if parameters == preset.parameters else Function(name, parameters)
+
+
 def _gelu(approximate: str) -> Function:
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"approximate is {approximate!r}; it must be either 'none' or 'tanh'")
@@ -48,7 +53,7 @@ def hardsigmoid(
     input: Tensor, inplace: bool = False, *, slope: float = 1 / 6, offset: float = 0.5
 ) -> Tensor:
     """clip(slope * x + offset, 0, 1)"""
-    return activate(Function("hardsigmoid", (slope, offset)), input, inplace)
+    return activate(_with("hardsigmoid", (slope, offset)), input, inplace)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -102,7 +107,7 @@ def leaky_relu(
 ) -> Tensor:
     """x if x > 0 else slope * x. `slope` is selfgate's name for `negative_slope`."""
     return activate(
-        Function("leaky_relu", (negative_slope if slope is None else slope,)), input, inplace
+        _with("leaky_relu", (negative_slope if slope is None else slope,)), input, inplace
     )
 
 
