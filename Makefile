@@ -1,6 +1,7 @@
 # Every target sets up what it needs: system packages by tools/need, Python ones in .venv.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export ORT_DISABLE_TELEMETRY := 1
 export CTEST_OUTPUT_ON_FAILURE := 1
 PIP := .venv/bin/pip -q --disable-pip-version-check
 JOBS := $(shell getconf _NPROCESSORS_ONLN)

@@ -27,6 +27,10 @@ def normal(*shape: int) -> Tensor:
     return 2 * torch.randn(shape)
 
 
+def nchw(x: Tensor) -> Tensor:
+    return x
+
+
 INPUTS: dict[str, Callable[[], Tensor]] = {
     **{f"{size:,}": partial(normal, size) for size in (4099, 20_011, SIZE + 7)},
     "unaligned": lambda: normal(SIZE)[3:],
@@ -44,21 +48,20 @@ INPUTS: dict[str, Callable[[], Tensor]] = {
 MAPS = [(64, 512, 1, 1), (8, 320, 7, 7), (4, 3, 150, 150), (2, 24, 10, 10), (256, 40, 2, 2)]
 
 
+def made(*makers: Callable[[], Tensor]) -> Callable[[], list[Tensor]]:
+    return lambda: [make() for make in makers]
+
+
 def rows() -> Iterator[Row]:
     for name, (kind, make) in product(("silu", "gelu", "mish", "hardswish"), INPUTS.items()):
-        yield f"{name}, {kind}", getattr(sgt, name), getattr(F, name), lambda make=make: [make()]  # type: ignore[misc]
+        yield f"{name}, {kind}", getattr(sgt, name), getattr(F, name), made(make)
     for kind, make in INPUTS.items():
-        yield f"swiglu, {kind}", sgt.swiglu, swiglu, lambda make=make: [make(), make()]  # type: ignore[misc]
-    for name in ("sigmoid", "tanh", "softplus", "hardsigmoid", "relu6", "leaky_relu"):
-        for size in (4099, SIZE):
-            yield (
-                f"{name}, {size:,}",
-                getattr(sgt, name),
-                getattr(F, name),
-                lambda size=size: [normal(size)],
-            )  # type: ignore[misc]
+        yield f"swiglu, {kind}", sgt.swiglu, swiglu, made(make, make)
+    others = ("sigmoid", "tanh", "softplus", "hardsigmoid", "relu6", "leaky_relu")
+    for name, size in product(others, (4099, SIZE)):
+        yield f"{name}, {size:,}", getattr(sgt, name), getattr(F, name), made(partial(normal, size))
     yield "silu, 100,000,000", sgt.silu, F.silu, lambda: [normal(10**6).repeat(100)]
-    for shape, layout in product(MAPS, (Tensor.contiguous, channels_last)):
+    for shape, layout in product(MAPS, (nchw, channels_last)):
         name = f"{list(shape)} {layout.__name__}"
         maps = [layout(normal(*shape))]
         yield f"β, {name}", sgt.swish, swish, partial(list, [*maps, normal(shape[1])])
@@ -112,9 +115,8 @@ def main() -> None:
     )
     every = [ratio for _, pairs in cells for ratio, _ in pairs]
     slower = sum(ratio < 0.95 for ratio in every)
-    print(
-        f"Geometric mean {statistics.geometric_mean(every):.2f}×; {slower} of {len(every)} lose by 5% or more."
-    )
+    print(f"Geometric mean {statistics.geometric_mean(every):.2f}×.")
+    print(f"{slower} of {len(every)} cells lose by 5% or more.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 // Measurements of models' values, for the framework adapters.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/errors.h"
 #include "bindings.h"
+#include "calibrate/budget.h"
 #include "calibrate/channel_fit.h"
 #include "calibrate/fidelity.h"
 #include "calibrate/patches.h"
@@ -81,6 +83,13 @@ void BindRanges(nb::module_& module) {
 void BindCalibrate(nb::module_& module) {
   BindRepair(module);
   BindRanges(module);
+  module.def("is_held_back", IsHeldBack, "index"_a, "count"_a = 0);
+  module.def("require_samples", RequireSamples);
+  module.def("check_budget", CheckBudget);
+  module.def("most_within", [](double budget, const std::vector<double>& harms,
+                               const std::function<double(const std::vector<int>&)>& error_of) {
+    return MostWithin(budget, harms, error_of);
+  });
   const auto add = Signature("add", "self, reference: typing.Any, candidate: typing.Any");
   nb::class_<Fidelity>(module, "Fidelity")
       .def(nb::init<>())

@@ -195,8 +195,10 @@ def doctor(as_json: bool, **arguments: Any) -> None:
 
 
 def main() -> None:
-    # Unwinding, as for Ctrl-C, removes a half-written output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Unwinding removes a half-written output. Under nohup, a hang-up stays ignored.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         commands()
     except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:

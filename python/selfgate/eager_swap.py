@@ -17,14 +17,7 @@ from selfgate.editable import Editable
 from selfgate.npy import Array
 from selfgate.repair import Repair
 from selfgate.sites import Choice, Site, Where, choose_some
-from selfgate.swapping import (
-    HELD_BACK_EVERY,
-    MOST_HELD_BACK,
-    M,
-    Outcome,
-    require_samples,
-    swap_and_repair,
-)
+from selfgate.swapping import M, Outcome, swap_and_repair
 from selfgate.terminal import progress
 
 BATCH = 32
@@ -129,11 +122,11 @@ class EagerSwapper(ABC, Generic[M]):
                 arrays = [self.as_array(x) for x in sample.tensors]
                 first = first or arrays
                 varies = not all(map(np.array_equal, first, arrays))
-            if count % HELD_BACK_EVERY == 0 and len(self._held_back) < MOST_HELD_BACK:
+            if adapters.is_held_back(count - 1):
                 self._held_back.append(sample)
             else:
                 yield sample
-        require_samples(count, not varies)
+        adapters.require_samples(count, varies)
 
     def measure(self, model: M, part: slice) -> dict[str, Fidelity]:
         fidelities: dict[str, Fidelity] = {}

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+from selfgate._core import adapters
 from selfgate._core.adapters import Fidelity
 from selfgate.sites import Choice, Site
 
-FEWEST_SAMPLES = 16
-HELD_BACK_EVERY, MOST_HELD_BACK = 5, 256
 M = TypeVar("M")
 
 
@@ -27,33 +26,19 @@ def worst_error(fidelities: Mapping[str, Fidelity]) -> float:
     return max(fidelity.relative_error for fidelity in fidelities.values())
 
 
-def require_samples(count: int, constant: bool) -> None:
-    if count < FEWEST_SAMPLES:
-        raise ValueError(
-            f"the data has {count} samples, or fixed batches; at least {FEWEST_SAMPLES} are needed"
-        )
-    if constant:
-        raise ValueError("the data is constant: its samples are all the same")
+def most_within(
+    budget: float, harms: Sequence[float], attempt: Callable[[Sequence[int]], tuple[M, float]]
+) -> M | None:
+    """The result of the largest attempt that the core's search finds within the budget."""
+    best = None
 
+    def error_of(parts: Sequence[int]) -> float:
+        nonlocal best
+        result, error = attempt(parts)
+        best = result if error <= budget else best
+        return error
 
-def check_budget(budget: float) -> None:
-    if not 0 < budget < math.inf:
-        raise ValueError(f"the budget is {budget}; it must be a positive error, such as 0.1")
-
-
-def most_within(budget: float, failing: int, attempt: Callable[[int], tuple[M, float]]) -> M | None:
-    """Bisects for the largest count below `failing` whose attempt gives an error within budget.
-
-    Errors of single sites or layers do not add up, so each count is measured as a whole.
-    """
-    best, fitting = None, 0
-    while failing - fitting > 1:
-        count = (fitting + failing) // 2
-        result, error = attempt(count)
-        if error <= budget:
-            best, fitting = result, count
-        else:
-            failing = count
+    adapters.most_within(budget, harms, error_of)
     return best
 
 
@@ -118,16 +103,17 @@ def swap_and_repair(swapper: Swapper[M], choice: Choice, budget: float | None) -
     """With a budget, half the held-back data chooses the sites and the other half is reported."""
     if budget is None:
         return _attempt(swapper, choice, slice(None))
-    check_budget(budget)
+    adapters.check_budget(budget)
     choosing, reporting = slice(0, None, 2), slice(1, None, 2)
     whole = _attempt(swapper, choice, choosing)
-    gentlest_first = sorted(choice, key=lambda k: -whole.site_sqnr_db.get(k, (0, 0))[1])
+    positions = list(choice)
+    harms = [-whole.site_sqnr_db.get(k, (0, 0))[1] for k in positions]
 
-    def attempt(count: int) -> tuple[Outcome[M], float]:
-        tried = _attempt(swapper, {k: choice[k] for k in sorted(gentlest_first[:count])}, choosing)
+    def attempt(parts: Sequence[int]) -> tuple[Outcome[M], float]:
+        tried = _attempt(swapper, {positions[k]: choice[positions[k]] for k in parts}, choosing)
         return tried, tried.error
 
-    best = whole if whole.error <= budget else most_within(budget, len(choice), attempt)
+    best = whole if whole.error <= budget else most_within(budget, harms, attempt)
     if best is None:
         raise ValueError(
             f"not even the gentlest site alone can be swapped within the budget {budget}"

@@ -10,6 +10,7 @@
 
 #include "api/arrays.h"
 #include "choices.h"
+#include "math/activations.h"
 
 namespace selfgate::fuzz {
 namespace {
@@ -49,7 +50,7 @@ class Trial {
   void Run() {
     const int form = choose_.Below(11);
     const int dtype = form == 10 ? SELFGATE_I8 + choose_.Below(2) : choose_.Below(4);
-    f_ = {choose_.Rarely() ? 99 : choose_.Below(13), {Number(), Number()}};
+    f_ = {choose_.Rarely() ? 99 : choose_.Below(math::Activations::kCount), {Number(), Number()}};
     axis_ = choose_.Rarely() ? INT32_MIN : choose_.Below(9) - 4;
     const int64_t rank = std::ssize(shape_);
     const bool has_axis = axis_ >= -rank && axis_ < rank;

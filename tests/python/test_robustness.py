@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +46,10 @@ def test_many_python_threads_at_once(rng):
 
 @pytest.fixture(params=WRITERS)
 def job(request, tmp_path, rng):
-    """A command line, and a check that its earlier output is whole, with nothing else left."""
+    """A command line, and a check that its earlier output is whole, with nothing else left.
+
+    ONNX Runtime's telemetry would leave a file in the scratch folder.
+    """
     folder, scratch = tmp_path / "work", tmp_path / "scratch"
     folder.mkdir(), scratch.mkdir()
     body = "a = Gemm(x, w)\n s = Sigmoid(a)\n b = Mul(a, s)\n y = Gemm(b, w)"
@@ -61,7 +65,8 @@ def job(request, tmp_path, rng):
         assert (set(folder.iterdir()), list(scratch.iterdir())) == (before, [])
 
     arguments = [request.param, model, "-o", output, *WRITERS[request.param]]
-    command = ["env", f"TMPDIR={scratch}", sys.executable, "-m", "selfgate", *arguments]
+    command = ["env", "--default-signal", "-u", "ORT_DISABLE_TELEMETRY", f"TMPDIR={scratch}"]
+    command += [sys.executable, "-m", "selfgate", *arguments]
     return command, folder / "d.npy", check
 
 
@@ -84,9 +89,8 @@ def test_an_interruption(job, number):
     command, data, check = job
     process = subprocess.Popen([*command, "--data", data], stderr=subprocess.PIPE, text=True)
     while process.poll() is None:
-        with open(f"/proc/{process.pid}/maps") as maps:  # noqa: PTH123
-            if str(data) in maps.read():
-                break
+        if str(data) in Path(f"/proc/{process.pid}/maps").read_text():
+            break
         time.sleep(0.005)
     process.send_signal(number)
     assert "Traceback" not in process.communicate()[1]

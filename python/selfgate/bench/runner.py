@@ -13,6 +13,7 @@ import numpy as np
 import selfgate as sg
 from selfgate.bench import ours
 from selfgate.bench.cells import CELLS, HEADLINE, QUANTIZATION, Cell, Contestant, Inputs
+from selfgate.extras import keep_onnxruntime_offline
 from selfgate.npy import Array, load_arrays
 from selfgate.terminal import progress
 from selfgate.timing import best_times
@@ -22,6 +23,7 @@ MOST_ELEMENTS = 2**28
 
 
 def _installed_peers() -> dict[str, tuple[str, Contestant]]:
+    keep_onnxruntime_offline()
     peers = {}
     for name in PEERS:
         try:

@@ -1,12 +1,12 @@
 """Layers that run the kernels on the PyTorch back end, and the back end's own ops elsewhere."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 import selfgate
+from selfgate.formulas import in_framework
 
 ON_TORCH = keras.backend.backend() == "torch"
 if ON_TORCH:
@@ -14,19 +14,19 @@ if ON_TORCH:
     from selfgate.torch.native import Function
 
 serializable = keras.saving.register_keras_serializable("selfgate")
-FORMULAS: dict[str, Callable[..., Any]] = {
-    "swish": lambda x, beta: ops.multiply(x, ops.sigmoid(ops.multiply(x, beta))),
-    "hardswish": ops.hard_silu,
-    "hardsigmoid": lambda x, slope, offset: ops.clip(x * slope + offset, 0.0, 1.0),
-    "gelu": lambda x: ops.gelu(x, approximate=False),
-    "gelu_tanh": lambda x: ops.gelu(x, approximate=True),
-    "mish": keras.activations.mish,
-}
+FORMULAS = in_framework(
+    {
+        "swish": lambda x, beta: x * ops.sigmoid(ops.multiply(x, beta)),  # β may be a variable.
+        "hardswish": ops.hard_silu,
+        "gelu": lambda x: ops.gelu(x, approximate=False),
+        "gelu_tanh": lambda x: ops.gelu(x, approximate=True),
+    },
+    ops,
+)
 
 
 def in_keras_ops(f: selfgate.Activation, x: Any) -> Any:
-    formula = FORMULAS[f.name] if f.name in FORMULAS else getattr(ops, f.name)
-    return formula(x, *f.parameters.values())
+    return FORMULAS[f.name](x, *f.parameters.values())
 
 
 def _on_kernels(x: Any) -> bool:

@@ -1,8 +1,9 @@
 """The model commands, as functions on ONNX files. Each returns what its `--json` prints."""
 
-from selfgate.extras import require
+from selfgate.extras import keep_onnxruntime_offline, require
 
 require("onnx", "onnx", "onnxruntime", "PIL")
+keep_onnxruntime_offline()
 
 from selfgate.onnx.comparison import diff  # noqa: E402
 from selfgate.onnx.data import Images  # noqa: E402

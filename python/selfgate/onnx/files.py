@@ -138,6 +138,13 @@ class Output:
 
     def commit(self) -> None:
         """Moves the latest candidate into place, its data first."""
+        try:
+            self._move()
+        except (KeyboardInterrupt, SystemExit):
+            self._move()  # New data must not stay beside an old model.
+            raise
+
+    def _move(self) -> None:
         for file in sorted(self._folder.iterdir(), reverse=True):
             file.replace(self._path.with_name(file.name))
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from selfgate._core.adapters import Fidelity
+from selfgate._core.adapters import Fidelity, is_held_back, require_samples
 from selfgate.onnx.comparison import compare
 from selfgate.onnx.data import Feed, Images, Samples, Shapes, inputs_of
 from selfgate.onnx.files import Model
 from selfgate.onnx.runtime import ALL_THREADS, Session
-from selfgate.swapping import HELD_BACK_EVERY, MOST_HELD_BACK, require_samples
 
 
 class Holdout:
@@ -22,14 +21,12 @@ class Holdout:
         varies = any(
             not np.array_equal(first[name], feed[name]) for feed in samples for name in feed
         )
-        require_samples(len(samples), not varies)
-        held = range(
-            HELD_BACK_EVERY - 1, len(samples), max(HELD_BACK_EVERY, len(samples) // MOST_HELD_BACK)
-        )
+        require_samples(len(samples), varies)
+        held = [k for k in range(len(samples)) if is_held_back(k, len(samples))]
         self.held_back: Sequence[Feed] = samples.subset(held)
         # Shuffled, as a folder is often sorted by class, and each chunk should be like the whole.
         order = np.random.default_rng(0).permutation(len(samples)).tolist()
-        self.fitting = samples.subset([k for k in order if k not in held])
+        self.fitting = samples.subset([k for k in order if not is_held_back(k, len(samples))])
         self.reference = Session(original, threads=ALL_THREADS)
 
     def measure(self, model: Model, part: slice = slice(None)) -> dict[str, Fidelity]:

@@ -1,225 +1,24 @@
-"""`selfgate quantize`: ONNX Runtime's quantizer, given better ranges and a choice of nodes."""
+"""`selfgate quantize`."""
 
 import contextlib
-import logging
 import math
-import platform
-import tempfile
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-from onnx import TensorProto
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
-
-from selfgate import Activation
-from selfgate._core.adapters import Statistics, best_range, image_of
-from selfgate.onnx.data import Feed, Images, Shapes
-from selfgate.onnx.editor import Editor, Names
+from selfgate._core.adapters import check_budget
+from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.holdout import Holdout
-from selfgate.onnx.inspection import name_every_node
 from selfgate.onnx.optimization import rewritten
-from selfgate.onnx.prepare import prepare, restore_interface, with_opset
-from selfgate.onnx.protos import attributes_of, opset_of, replace_all
-from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
-from selfgate.onnx.target import Target, load_target
-from selfgate.onnx.translate import Scope
-from selfgate.swapping import check_budget, most_within, summary, worst_error
+from selfgate.onnx.prepare import restore_interface
+from selfgate.onnx.quantizable import quantizable
+from selfgate.onnx.quantizer import Quantizer, run_quantizer
+from selfgate.onnx.runtime import Session, milliseconds
+from selfgate.onnx.target import load_target
+from selfgate.swapping import most_within, summary, worst_error
 from selfgate.terminal import progress
 
-PER_CHANNEL_OPSET = 13
-INTEGER_OPS = {
-    "Add", "Mul", "Relu", "Clip", "Sigmoid", "LeakyRelu", "Concat", "Resize", "MaxPool",
-    "AveragePool",
-    "GlobalAveragePool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze",
-}  # fmt: skip
 MOST_GROUPS = 16
 SEARCH_SAMPLES = 24
-
-
-class _Reader(CalibrationDataReader):
-    def __init__(self, feeds: Iterable[Feed]) -> None:
-        self._feeds = iter(feeds)
-
-    def get_next(self) -> Feed | None:
-        return next(self._feeds, None)
-
-
-def _sums_saturate() -> bool:
-    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, so weights must keep to 7."""
-    return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()
-
-
-def _quantized(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
-    logging.disable(logging.WARNING)  # It advises a preprocessing step on every call.
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            source = model.copy().write(Path(folder, "float.onnx"), bool(model.data_files()))
-            quantize_static(source.path, Path(folder, "int8.onnx"), _Reader(feeds), **options)
-            return replace(model, proto=onnx.load(Path(folder, "int8.onnx")))
-    except Exception as error:  # Its exceptions share no narrower base.
-        raise ValueError(f"ONNX Runtime's quantizer failed: {error}") from None
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def _pool_image_means(scope: Scope) -> None:
-    """A mean over height and width runs in integers only when it is written as a pool."""
-    for node in scope.nodes:
-        if node.op_type != "ReduceMean" or len(scope.shape(node.input[0]) or ()) != 4:
-            continue
-        attributes = attributes_of(node)
-        given = node.input[1:] and node.input[1] in scope.tensors
-        axes = scope.array(node.input[1]) if given else attributes.get("axes", ())
-        if attributes.get("keepdims", 1) and sorted(axis % 4 for axis in axes) == [2, 3]:
-            node.op_type = "GlobalAveragePool"
-            del node.input[1:], node.attribute[:]
-
-
-def _ready(original: Model, target: Target) -> Model:
-    """The quantizer takes only initializers for weights, and knows nodes by name."""
-    model: Model | None = prepare(
-        rewritten(original, replace(target, core=target.core.without_norms()))[0]
-    )
-    if model and opset_of(model.proto) < PER_CHANNEL_OPSET:
-        model = with_opset(model, PER_CHANNEL_OPSET)
-    if not model:
-        raise ValueError(
-            f"weights per channel need opset {PER_CHANNEL_OPSET}, and ONNX cannot convert this "
-            "model"
-        )
-    graph = model.proto.graph
-    if any(
-        "QuantizeLinear" in node.op_type or "DequantizeLinear" in node.op_type
-        for node in graph.node
-    ):
-        raise ValueError(f"{original.path} is quantized already")
-    scope = Scope(model, graph)
-    _pool_image_means(scope)
-    tensors = scope.tensors
-    for node in graph.node:
-        if node.output[0] in tensors:
-            graph.initializer.append(tensors[node.output[0]])
-            graph.initializer[-1].name = node.output[0]
-    replace_all(graph.node, [node for node in graph.node if node.output[0] not in tensors])
-    name_every_node(model)
-    return model
-
-
-class Quantizer:
-    def __init__(self, model: Model, target: Target, feeds: Sequence[Feed]) -> None:
-        self._model, self._target, self._first = model, target, feeds[0]
-        self._scope = scope = Scope(model, model.proto.graph)
-        self._symmetric = bool(target.int8.get("symmetric"))
-        split = [Activation(name) for name in target.int8.get("split", ())]
-        # By the name of each layer, the nodes that run in integers with it.
-        self.runs: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
-        for number, layer in enumerate(
-            scope.graph.plan_integer_runs(scope.sites, INTEGER_OPS, split)
-        ):
-            if (
-                layer >= 0
-                and number in scope.index_of
-                and scope.dtype(scope.name_of[number]) == TensorProto.FLOAT
-            ):
-                self.runs[scope.node(layer).name].append(scope.node(number))
-        if not self.runs:
-            raise ValueError(
-                "the model has no f32 Conv, Gemm or MatMul with constant weights to quantize"
-            )
-        self._seven_bits = target.name == "onnxruntime" and _sums_saturate()
-        self._input_means: defaultdict[int, Any] = defaultdict(float)
-        self._ranges = self._calibrate(feeds)
-
-    def _calibrate(self, feeds: Sequence[Feed]) -> dict[str, tuple[float, float]]:
-        scope = self._scope
-        names = {
-            name
-            for run in self.runs.values()
-            for node in run
-            for name in (*node.input, *node.output)
-        }
-        histograms = {
-            name: Statistics(histogram=True)
-            for name in names
-            if name and name not in scope.tensors and scope.dtype(name) == TensorProto.FLOAT
-        }
-        session = Session(self._model, histograms.keys() - self._first.keys(), ALL_THREADS)
-        for feed in progress(feeds, "Calibrating"):
-            values = feed | session(feed)
-            for number, layer in scope.layers.items():
-                if (x := values.get(layer.node.input[0])) is not None and layer.can_refit:
-                    others = tuple(axis for axis in range(x.ndim) if axis != x.ndim + layer.axis)
-                    self._input_means[number] += x.mean(others) / len(feeds)
-            for name, histogram in histograms.items():
-                histogram.add(values[name])
-        if broken := [name for name, histogram in histograms.items() if histogram.total.non_finite]:
-            raise ValueError(f"the model gives NaN or infinity at '{min(broken)}' on this data")
-        ranges = {
-            name: best_range(histogram, None, self._symmetric)
-            for name, histogram in histograms.items()
-        }
-        for site in scope.sites:
-            x, y = scope.name_of[site.input], scope.name_of[site.output]
-            if x in ranges and scope.graph.has_input_to_itself(site):
-                ranges[x] = best_range(histograms[x], site.activation, self._symmetric)
-                if y in ranges and not site.multipliers:
-                    ranges[y] = image_of(site.activation, *ranges[x])
-        return ranges
-
-    def _with_corrected_biases(self, layers: Collection[str]) -> Model:
-        """Rounding the weights shifts each output's mean, and the bias can take that back."""
-        model = self._model.copy()
-        editor = Editor(Scope(model, model.proto.graph), Names(model))
-        for number, mean in self._input_means.items():
-            layer = editor.scope.layers[number]
-            if layer.node.name in layers and layer.can_have_bias:
-                weights = editor.weights(layer)
-                weights.offset_rounding(
-                    64 if self._seven_bits and not layer.is_depthwise else 127, mean
-                )
-                bias = editor.constant(weights.bias.ravel() / layer.attributes.get("beta", 1))
-                replace_all(layer.node.input, [*layer.node.input[:2], bias])
-        editor.commit()
-        return model
-
-    def __call__(self, layers: Collection[str]) -> Model:
-        nodes = [node for layer in layers for node in self.runs[layer]]
-        overrides: dict[str, Any] = {
-            name: [{"rmin": np.float32(low), "rmax": np.float32(high)}]
-            for name, (low, high) in self._ranges.items()
-        }
-        for layer in self._scope.layers.values():
-            if layer.is_depthwise:  # Depthwise sums do not saturate.
-                overrides[layer.node.input[1]] = [
-                    {
-                        "axis": 0,
-                        "quant_type": QuantType.QInt8,
-                        "symmetric": True,
-                        "reduce_range": False,
-                    }
-                ]
-        return _quantized(
-            self._with_corrected_biases(layers),
-            [self._first],
-            op_types_to_quantize=sorted({node.op_type for node in nodes}),
-            nodes_to_quantize=[node.name for node in nodes],
-            per_channel=True,
-            reduce_range=self._seven_bits,
-            activation_type=QuantType.QInt8
-            if self._target.int8.get("signed")
-            else QuantType.QUInt8,
-            extra_options={
-                "TensorQuantOverrides": overrides,
-                "ActivationSymmetric": self._symmetric,
-                "QuantizeBias": not self._symmetric,
-            },
-        )
 
 
 def _within_budget(
@@ -240,8 +39,7 @@ def _within_budget(
     size = math.ceil(len(layers) / MOST_GROUPS)
     groups = [layers[start : start + size] for start in range(0, len(layers), size)]
     errors = [attempt([group])[1] for group in progress(groups, "Finding the layers that hurt")]
-    gentlest_first = [group for _, group in sorted(zip(errors, groups, strict=True))]
-    return most_within(budget, len(groups), lambda count: attempt(gentlest_first[:count]))
+    return most_within(budget, errors, lambda parts: attempt([groups[k] for k in parts]))
 
 
 def quantize(
@@ -260,7 +58,7 @@ def quantize(
     chosen, original = load_target(target), load(model)
     with output_for(original, output, data) as destination:
         holdout = Holdout(original, data, shapes, images)
-        ready = _ready(original, chosen)
+        ready = quantizable(original, chosen)
         quantizer = Quantizer(ready, chosen, holdout.fitting)
         found = _within_budget(quantizer, holdout, budget)
         if not found:
@@ -273,7 +71,7 @@ def quantize(
         }
         # The defaults hold every sample's tensors in memory, and fail on some models.
         with contextlib.suppress(ValueError):
-            defaults = _quantized(original, holdout.fitting[: 4 * SEARCH_SAMPLES])
+            defaults = run_quantizer(original, holdout.fitting[: 4 * SEARCH_SAMPLES])
             Session(defaults)(holdout.held_back[0])
             models["quantizer's defaults"] = defaults
         sessions = {name: Session(each) for name, each in {"float": original, **models}.items()}

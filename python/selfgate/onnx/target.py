@@ -8,8 +8,9 @@ from typing import Any
 
 import onnx.defs
 
-from selfgate import Activation
+from selfgate import Activation, activations
 from selfgate._core import adapters
+from selfgate.formulas import in_onnx
 from selfgate.onnx.files import OLDEST_OPSET, Source
 
 FOLDER = Path(__file__).parent
@@ -88,10 +89,9 @@ def _read(name: str, path: Path) -> Target:
         int(content.get("raises_opset_to", 0)),
         dict(content.get("int8", {})),
     )
-    for table in (
-        content.get("spellings", {}),
-        json.loads((FOLDER / "spellings.json").read_bytes()),
-    ):
+    standard = json.loads((FOLDER / "spellings.json").read_bytes())
+    others = {name: in_onnx(Activation(name)) for name in activations() if name not in standard}
+    for table in (content.get("spellings", {}), standard, others):
         for activation, texts in table.items():
             f = Activation(activation)
             for text in [texts] if isinstance(texts, str) else texts:

@@ -1,22 +1,18 @@
 """Each form in Paddle's own ops, for static graphs and other devices."""
 
-from collections.abc import Callable
 from typing import Any
 
 import paddle
 import paddle.nn.functional as F
 
 from selfgate import Activation
+from selfgate.formulas import in_framework
 
-FORMULAS: dict[str, Callable[..., Any]] = {
-    "swish": lambda x, beta: x * F.sigmoid(beta * x),
-    "gelu_tanh": lambda x: F.gelu(x, approximate=True),
-}
+FORMULAS = in_framework({"gelu_tanh": lambda x: F.gelu(x, approximate=True)}, F, paddle)
 
 
 def activate(x: Any, f: Activation) -> Any:
-    formula = FORMULAS[f.name] if f.name in FORMULAS else getattr(F, f.name)
-    return formula(x, *f.parameters.values())
+    return FORMULAS[f.name](x, *f.parameters.values())
 
 
 def gated(gate: Any, up: Any, f: Activation, axis: int, gate_first: bool) -> Any:

@@ -18,7 +18,7 @@ from selfgate.torch import functional, modules, rewriting
 from selfgate.torch.fusing import PLAIN, Fuse, kind_of
 from selfgate.torch.observation import Call, Observation
 from selfgate.torch.rewriting import Recipe, has_hooks
-from selfgate.torch.running import EVALUATION, MODES, Mode, agree, run
+from selfgate.torch.running import EVALUATION, MODES, UNSUITED_TO_TRAINING, Mode, agree, run
 from selfgate.torch.tracing import TraceError
 
 NAMESAKES = {
@@ -45,8 +45,7 @@ class Change:
 def observe_every_mode(model: nn.Module, example: Any) -> dict[Mode, Observation]:
     observations = {EVALUATION: Observation(model, example)}
     for mode in MODES[1:]:
-        # An example may not suit training: it may lack labels, or be too small a batch.
-        with contextlib.suppress(ValueError, RuntimeError, AssertionError, TypeError):
+        with contextlib.suppress(*UNSUITED_TO_TRAINING):
             observations[mode] = Observation(model, example, mode)
     return observations
 

@@ -1,6 +1,6 @@
 """Each form in PyTorch's own ops, which every PyTorch feature and exporter understands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.compiler import assume_constant_result
 
 import selfgate
+from selfgate.formulas import in_framework
 
 
 def _hardsigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
@@ -19,13 +20,16 @@ def _hardsigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
     return F.hardtanh(x * slope + offset, 0.0, 1.0)
 
 
-FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "swish": lambda x, beta: x * torch.sigmoid(beta * x),
-    "hardsigmoid": _hardsigmoid,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-}
+FORMULAS = in_framework(
+    {
+        "hardsigmoid": _hardsigmoid,
+        "sigmoid": torch.sigmoid,
+        "tanh": torch.tanh,
+        "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    },
+    F,
+    torch,
+)
 
 
 class Function(NamedTuple):
@@ -42,8 +46,7 @@ class Function(NamedTuple):
         return str(kernel(self))
 
     def native(self, x: Tensor) -> Tensor:
-        formula = FORMULAS[self.name] if self.name in FORMULAS else getattr(F, self.name)
-        return formula(x, *self.parameters)
+        return FORMULAS[self.name](x, *self.parameters)
 
 
 @assume_constant_result

@@ -29,6 +29,8 @@ class Arguments(NamedTuple):
 EVALUATION = Mode(False, True)
 INFERENCE = Mode(False, False)
 MODES = (EVALUATION, INFERENCE, Mode(True, True), Mode(True, False))
+# What a model raises on an example that lacks labels, or is too small a batch.
+UNSUITED_TO_TRAINING = (ValueError, RuntimeError, AssertionError, TypeError)
 
 
 def tensors_in(value: Any) -> list[Tensor]:

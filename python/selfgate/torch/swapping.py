@@ -30,6 +30,7 @@ from selfgate.torch.replacing import replace_sites
 from selfgate.torch.running import (
     EVALUATION,
     INFERENCE,
+    UNSUITED_TO_TRAINING,
     Mode,
     arguments_of,
     run,
@@ -173,11 +174,6 @@ def _swap_in_training(
     mode = Mode(True, True)
     try:
         choice = choose(Observation(model, example, mode).sites, new, None)
-    except (
-        ValueError,
-        RuntimeError,
-        AssertionError,
-        TypeError,
-    ):  # The example does not suit training.
+    except UNSUITED_TO_TRAINING:
         return model
     return swapper.replace(model, choice, mode) if choice else model
