@@ -1,6 +1,10 @@
 #include "graph/swaps.h"
 
+#include <array>
 #include <cmath>
+
+#include "api/elementwise.h"
+#include "api/names.h"
 
 namespace selfgate::graph {
 namespace {
@@ -57,9 +61,11 @@ SiteRepair PlanSite(const Graph& graph, const Site& site, double shift_penalty) 
 
 }  // namespace
 
+// Only those dip below 0 and come back.
 bool IsSelfGated(const Activation& f) {
-  return f.kind == SELFGATE_SILU || f.kind == SELFGATE_SWISH || f.kind == SELFGATE_HARDSWISH ||
-         f.kind == SELFGATE_GELU || f.kind == SELFGATE_GELU_TANH || f.kind == SELFGATE_MISH;
+  std::array y{-1.0, -1e3};
+  EvaluateValues(PresetOf(f.kind), y, y.data());
+  return y[0] < 0 && y[1] == 0;
 }
 
 bool IsLate(size_t position, size_t count) { return position == 0 || 5 * position >= 2 * count; }

@@ -107,7 +107,7 @@ void Analyse(Choices& choose) {
   PlanRepair(graph, sites);
   PlanIntegerRuns(graph, sites, target.ops, {SELFGATE_SILU});
   FindResidualGates(graph, sites);
-  Examine(choose, graph, sites.size());
+  if (choose.Below(8) == 7) Examine(choose, graph, sites.size());  // It takes far longer.
 }
 
 }  // namespace

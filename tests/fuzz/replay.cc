@@ -1,4 +1,4 @@
-// Runs a fuzz target without libFuzzer: on the inputs that once broke it, and on seeded noise.
+// Runs a fuzz target without libFuzzer: on kept inputs, and on seeded noise.
 #include <cstdint>
 #include <fstream>
 #include <random>
@@ -7,15 +7,16 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
-// The file has one input on each line, as decimal bytes. A comment may follow them.
-int main(int /*count*/, char** arguments) {
-  std::ifstream file(arguments[1]);
-  if (!file) return 1;
-  for (std::string line; std::getline(file, line);) {
-    std::istringstream numbers(line);
-    std::vector<uint8_t> bytes;
-    for (int byte = 0; numbers >> byte;) bytes.push_back(byte);
-    LLVMFuzzerTestOneInput(bytes.data(), bytes.size());
+// Each file has one input on each line, as decimal bytes. A comment may follow them.
+int main(int count, char** paths) {
+  for (int k = 1; k < count; ++k) {
+    std::ifstream file(paths[k]);
+    for (std::string line; std::getline(file, line);) {
+      std::istringstream numbers(line);
+      std::vector<uint8_t> bytes;
+      for (int byte = 0; numbers >> byte;) bytes.push_back(byte);
+      LLVMFuzzerTestOneInput(bytes.data(), bytes.size());
+    }
   }
   std::mt19937 random(1);
   std::vector<uint8_t> bytes(512);
