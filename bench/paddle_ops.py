@@ -20,7 +20,7 @@ def main() -> None:
     sizes = (4096, 65536, 1 << 20)
     print(f"| f32, forward (and with backward) | {' | '.join(f'{size:,}' for size in sizes)} |")
     print("| --- " * (len(sizes) + 1) + "|")
-    for name in ("silu", "mish", "gelu", "hardswish", "swiglu", "relu"):
+    for name in ("silu", "mish", "gelu", "hardswish", "swiglu"):
         rivals = {"ours": getattr(sgp, name), "theirs": getattr(F, name)}
         cells = []
         for size in sizes:

@@ -67,12 +67,17 @@ int DtypeOf(nb::dlpack::dtype dtype, const char* name) {
             Concat(dtype.code < std::size(kCodes) ? kCodes[dtype.code] : "float", +dtype.bits));
 }
 
+const dlpack::ExchangeApi* ExchangeApiOf(nb::handle array) {
+  const nb::object table = nb::getattr(array, "__dlpack_c_exchange_api__", nb::none());
+  return table.is_none()
+             ? nullptr
+             : static_cast<const dlpack::ExchangeApi*>(nb::cast<nb::capsule>(table).data());
+}
+
 // The stream that the array's library is working on. Null is CUDA's default stream.
 void* CurrentStream(nb::handle array, int device_type, int device_index) {
   void* stream = nullptr;
-  if (nb::hasattr(array, "__dlpack_c_exchange_api__")) {
-    const auto* api = static_cast<const dlpack::ExchangeApi*>(
-        nb::cast<nb::capsule>(array.attr("__dlpack_c_exchange_api__")).data());
+  if (const auto* api = ExchangeApiOf(array)) {
     if (api->current_stream(device_type, device_index, &stream) != 0) throw nb::python_error();
   } else if (nb::hasattr(array, "__cuda_array_interface__")) {
     const nb::object number = array.attr("__cuda_array_interface__").attr("get")("stream");
@@ -82,6 +87,11 @@ void* CurrentStream(nb::handle array, int device_type, int device_index) {
 }
 
 }  // namespace
+
+void Array::Describe(const dlpack::Versioned& managed, const char* name) {
+  Describe(managed.tensor, name);
+  read_only = (managed.flags & dlpack::kReadOnly) != 0 ? 1 : 0;
+}
 
 void Array::Describe(const dlpack::Tensor& tensor, const char* name) {
   const int type = tensor.device.device_type;
@@ -156,6 +166,19 @@ void AnyArray::OpenDlpack(nb::handle array, const char* name) {
     Fail(SELFGATE_BAD_ARGUMENT, name, " has its negative bit set; call resolve_neg() on it");
   }
   object_ = nb::borrow(array);
+  // The C exchange is ten times as quick, but would also take a tensor that wants a gradient.
+  const auto* api = ExchangeApiOf(array);
+  if (api != nullptr && !nb::bool_(nb::getattr(array, "requires_grad", nb::none()))) {
+    dlpack::Versioned* managed = nullptr;
+    if (api->lend(array.ptr(), &managed) != 0) throw nb::python_error();
+    capsule_ = nb::capsule(managed, [](void* held) noexcept {
+      auto* own = static_cast<dlpack::Versioned*>(held);
+      if (own->deleter != nullptr) own->deleter(own);
+    });
+    Describe(*managed, name);
+    if (device == SELFGATE_CUDA) stream_ = CurrentStream(array, dlpack::kCuda, device_index);
+    return;
+  }
   const nb::object place = array.attr("__dlpack_device__")();
   const int type = nb::cast<int>(place[0].attr("real"));  // It may be an IntEnum.
   nb::object stream = nb::none();
@@ -174,9 +197,7 @@ void AnyArray::OpenDlpack(nb::handle array, const char* name) {
   if (PyCapsule_IsValid(capsule_.ptr(), "dltensor_versioned") != 0) {
     const auto* managed = static_cast<const dlpack::Versioned*>(
         PyCapsule_GetPointer(capsule_.ptr(), "dltensor_versioned"));
-    Describe(managed->tensor, name);
-    read_only = (managed->flags & dlpack::kReadOnly) != 0 ? 1 : 0;
-    return;
+    return Describe(*managed, name);
   }
   const void* tensor = PyCapsule_GetPointer(capsule_.ptr(), "dltensor");
   if (tensor == nullptr) throw nb::python_error();

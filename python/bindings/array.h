@@ -23,6 +23,7 @@ class Array : public selfgate_view {
   ~Array() = default;
 
   void Describe(const dlpack::Tensor& tensor, const char* name);
+  void Describe(const dlpack::Versioned& managed, const char* name);
   void AskForHugePages() const;
 
   nb::object object_;

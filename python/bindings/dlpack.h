@@ -17,7 +17,7 @@ struct Versioned {
   uint32_t major;
   uint32_t minor;
   void* owner;
-  void* deleter;
+  void (*deleter)(Versioned* self);
   uint64_t flags;
   Tensor tensor;
 };
@@ -27,7 +27,9 @@ struct ExchangeApi {
   uint32_t major;
   uint32_t minor;
   void* previous;
-  void* unused[3];
+  void* allocate;
+  int (*lend)(void* object, Versioned** out);
+  void* adopt;
   int (*borrow)(void* object, Tensor* out);
   int (*current_stream)(int32_t device_type, int32_t device_index, void** out);
 };

@@ -29,12 +29,31 @@ bool ShouldStream(const Layout& layout) {
   return phase(layout[layout.count() - 1]) == phase(output);
 }
 
+// A load waits for an earlier store whose address has the same low bits. Arrays of 2^n bytes that
+// were allocated one after another lie just so, and took twice as long. Descending, the loads move
+// away from the stores.
+bool ShouldDescend(const ElementRun& run, void* const* pointers) {
+  constexpr int kPage = 4096;
+  constexpr int kNear = 512;
+  int votes = 0;
+  for (int out = run.inputs; out < run.operands; ++out) {
+    for (int in = 0; in < run.inputs; ++in) {
+      const uintptr_t lead =
+          (reinterpret_cast<uintptr_t>(pointers[out]) - reinterpret_cast<uintptr_t>(pointers[in])) %
+          kPage;
+      votes += (lead > 0 && lead < kNear) - (lead > kPage - kNear);
+    }
+  }
+  return votes > 0;
+}
+
 void RunContiguous(const ElementRun& run, const Layout& layout, int64_t begin, int64_t end,
                    bool stream) {
   void* pointers[math::kMaxOperands];
   for (int k = 0; k < layout.count(); ++k) pointers[k] = layout[k].data + begin * run.element_size;
   cpu::Traffic traffic = run.InputTraffic(pointers);
   traffic.stream = stream;
+  traffic.descend = !stream && ShouldDescend(run, pointers);
   if (!stream) traffic.upcoming[run.inputs] = pointers[run.inputs];
   run(pointers, end - begin, traffic);
 }

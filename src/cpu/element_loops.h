@@ -12,15 +12,16 @@ class ElementLoop {
   static void Run(const double* parameters, void* const* operands, size_t count,
                   const Traffic& traffic) {
     ElementLoop loop(parameters, operands, traffic);
+    size_t i = Descends(traffic) ? count - V::kCount : 0;
     if constexpr (F::kSmooth) {
-      for (size_t begin = 0; begin < count; begin += kSteps * V::kCount) {
-        const size_t left = (count - begin) / V::kCount;
-        const size_t steps = kSteps > 1 && left < kSteps ? left : kSteps;
-        if (!loop.TryCore(begin, steps)) [[unlikely]]
-          loop.Wide(begin, begin + steps * V::kCount);
+      for (size_t left = count / V::kCount, steps = 0; left != 0; left -= steps) {
+        steps = kSteps > 1 && left < kSteps ? left : kSteps;
+        if (!loop.TryCore(i, steps)) [[unlikely]]
+          loop.Wide(i, steps);
+        i += steps * loop.Stride();
       }
     } else {
-      loop.Wide(0, count);
+      loop.Wide(i, count / V::kCount);
     }
   }
 
@@ -32,12 +33,22 @@ class ElementLoop {
   // With AVX-512 a store takes two cycles and a check takes one, so the passes share registers.
   static constexpr size_t kSteps = HWY_MAX_BYTES == 64 ? 1 : 512 / V::kCount;  // Of a tile.
 
+  // A longer tile reads well ahead of its stores anyway, and gains from a constant stride.
+  static SELFGATE_INLINE bool Descends(const Traffic& traffic) {
+    return kSteps == 1 && traffic.descend;
+  }
+  SELFGATE_INLINE size_t Stride() const { return kSteps == 1 ? stride_ : V::kCount; }
+
   SELFGATE_INLINE ElementLoop(const double* parameters, void* const* operands,
                               const Traffic& traffic)
-      : f_(parameters), stream_(traffic.stream) {
+      : f_(parameters),
+        stride_(Descends(traffic) ? -V::kCount : V::kCount),
+        stream_(traffic.stream) {
+    constexpr ptrdiff_t kAhead = 2560 / sizeof(Stored);
     HWY_UNROLL(4)
     for (int k = 0; k <= Shape::kInputs; ++k)
-      upcoming_[k] = static_cast<const Stored*>(traffic.upcoming[k]);
+      upcoming_[k] =
+          static_cast<const Stored*>(traffic.upcoming[k]) + (Descends(traffic) ? -kAhead : kAhead);
     HWY_UNROLL(5)
     for (int k = 0; k < Shape::kInputs + Shape::kOutputs; ++k) {
       operands_[k] = static_cast<Stored*>(operands[k]);
@@ -53,7 +64,7 @@ class ElementLoop {
     V in[Shape::kInputs];
     LargestMagnitude<T> exponents;
     for (size_t step = 0; step < steps; ++step) {
-      Load(begin + step * V::kCount, in);
+      Load(begin + step * Stride(), in);
       // Not const, which would make GCC keep it in memory.
       Power e = math::Prepare(Core{}, Shape::Bind(f_, in), in[0]);
       exponents.Add(e.z, step == 0 && kSteps == 1);
@@ -64,7 +75,7 @@ class ElementLoop {
     }
     if (!exponents.Below(Power::kCore)) return false;
     for (size_t step = 0; step < steps; ++step) {
-      const size_t i = begin + step * V::kCount;
+      const size_t i = begin + step * Stride();
       V out[Shape::kOutputs];
       Load(i, in);
       Prefetch(i);
@@ -75,8 +86,8 @@ class ElementLoop {
     return true;
   }
 
-  SELFGATE_INLINE void Wide(size_t begin, size_t end) const {
-    for (size_t i = begin; i < end; i += V::kCount) {
+  SELFGATE_INLINE void Wide(size_t i, size_t steps) const {
+    for (; steps != 0; --steps, i += Stride()) {
       V in[Shape::kInputs];
       V out[Shape::kOutputs];
       Load(i, in);
@@ -93,12 +104,11 @@ class ElementLoop {
 
   // The first pass reads in bursts, which the hardware's own prefetching does not keep up with.
   SELFGATE_INLINE void Prefetch(size_t i) const {
-    constexpr size_t kAhead = 2560 / sizeof(Stored);
     constexpr size_t kLine = 64 / sizeof(Stored);
     HWY_UNROLL(4)
     for (int k = 0; k <= Shape::kInputs; ++k) {
-      __builtin_prefetch(upcoming_[k] + i + kAhead);
-      if constexpr (V::kCount > kLine) __builtin_prefetch(upcoming_[k] + i + kAhead + kLine);
+      __builtin_prefetch(upcoming_[k] + i);
+      if constexpr (V::kCount > kLine) __builtin_prefetch(upcoming_[k] + i + kLine);
     }
   }
 
@@ -111,6 +121,7 @@ class ElementLoop {
   }
 
   F f_;
+  size_t stride_;  // It wraps around to descend.
   Stored* operands_[Shape::kInputs + Shape::kOutputs];
   const Stored* upcoming_[Shape::kInputs + 1];
   bool stream_;

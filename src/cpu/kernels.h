@@ -21,6 +21,7 @@ struct Traffic {
   const void* upcoming[4];
   // The outputs bypass the cache. They have to be aligned to 64 bytes.
   bool stream;
+  bool descend = false;  // It may go from the last step to the first.
 };
 
 // Operands are the form's inputs, then its outputs. `count` is a multiple of the step.

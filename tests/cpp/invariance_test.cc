@@ -46,7 +46,7 @@ TYPED_TEST(Invariance, OutliersLeaveTheirNeighboursAlone) {
   }
 }
 
-TYPED_TEST(Invariance, AnyStrides) {
+TYPED_TEST(Placement, AnyStrides) {
   using T = TypeParam;
   std::mt19937 random(3);
   for (unsigned round = 0; round < 60; ++round) {
@@ -103,6 +103,20 @@ TYPED_TEST(Invariance, LargeOutputsThatBypassTheCache) {
     forward(hardswish, On(x), On(std::span(y).subspan(1)));
     for (size_t i = 0; i < x.size(); i += kPeriod) {
       ASSERT_TRUE(SameBits(&y[i + 1], wanted.data(), kPeriod)) << i;
+    }
+  });
+}
+
+TEST(Invariance, AnOutputJustAboveItsInputInThePage) {
+  constexpr int64_t kCount = 9 * 1024;
+  ForEachTarget([&] {
+    for (const Activation& f : Activations()) {
+      Array<float> memory(3 * kCount + 32);
+      for (int64_t i = 0; i < kCount; ++i) memory[i] = i % 701 == 0 ? -200 : 5 * std::sin(i);
+      const auto at = [&](int64_t offset) { return On(View(&memory[offset], {kCount - 3})); };
+      forward(f, at(0), at(kCount));
+      forward(f, at(0), at(2 * kCount + 32));
+      EXPECT_TRUE(SameBits(&memory[kCount], &memory[2 * kCount + 32], kCount)) << Describe(f);
     }
   });
 }

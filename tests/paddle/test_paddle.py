@@ -45,7 +45,9 @@ def assert_same(ours, theirs, *inputs):
         np.testing.assert_allclose(a.numpy(), b.numpy(), atol=2e-6)
 
 
-@pytest.mark.parametrize("name", ["gelu_tanh", *sorted(vars(F).keys() & sg.activations())])
+@pytest.mark.parametrize(
+    "name", ["gelu_tanh", *sorted((vars(F).keys() & sg.activations()) - {"relu"})]
+)
 def test_values_and_gradients_are_paddles(name):
     theirs = (lambda x: F.gelu(x, True)) if name == "gelu_tanh" else getattr(F, name)
     assert_same(lambda x: getattr(sgp, name)(x.T[::2]), lambda x: theirs(x.T[::2]), leaf(33, 7))

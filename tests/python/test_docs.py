@@ -73,7 +73,7 @@ def test_commands(code, tmp_path, example, rng):
 
 @examples("cpp")
 def test_cpp(code, tmp_path):
-    (tmp_path / "page.cc").write_text(PROGRAM.format(code))
+    (tmp_path / "page.cc").write_text(PROGRAM.format(re.sub("#include.*", "", code)))
     library = ROOT / "build/main"
     run(tmp_path, "c++", "-std=c++20", f"-I{ROOT}/include", "page.cc", f"-L{library}", "-lselfgate")
     run(tmp_path, "./a.out", LD_LIBRARY_PATH=str(library))

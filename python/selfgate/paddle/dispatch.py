@@ -1,6 +1,7 @@
 """Sends each form to a kernel, to an autograd node, or to Paddle's own ops."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import paddle
@@ -68,9 +69,7 @@ def _call(form: Form, *tensors: Any) -> Any:
 def activate(x: Any, name: str, parameters: dict[str, float]) -> Any:
     f = Activation(name, **parameters)
     form = Form(
-        lambda x: selfgate.forward(f, x),
-        lambda x, dy: selfgate.backward(f, x, dy),
-        lambda x: native.activate(x, f),
+        partial(selfgate.forward, f), partial(selfgate.backward, f), partial(native.activate, f=f)
     )
     return _call(form, x)
 

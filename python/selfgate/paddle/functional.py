@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import paddle.nn.functional as F
+
 from selfgate.paddle import dispatch
 from selfgate.paddle.dispatch import activate
 
@@ -62,7 +64,8 @@ def softplus(x: Any) -> Any:
 
 
 def relu(x: Any) -> Any:
-    return activate(x, "relu", {})
+    """Paddle's op is bound by memory already, and costs less to call."""
+    return F.relu(x)
 
 
 def relu6(x: Any) -> Any:
