@@ -46,7 +46,7 @@ TYPED_TEST(Invariance, OutliersLeaveTheirNeighboursAlone) {
   }
 }
 
-TYPED_TEST(Placement, AnyStrides) {
+TYPED_TEST(Invariance, AnyStrides) {
   using T = TypeParam;
   std::mt19937 random(3);
   for (unsigned round = 0; round < 60; ++round) {
@@ -107,7 +107,7 @@ TYPED_TEST(Invariance, LargeOutputsThatBypassTheCache) {
   });
 }
 
-TEST(Invariance, AnOutputJustAboveItsInputInThePage) {
+TEST(Placement, AnOutputJustAboveItsInputInThePage) {
   constexpr int64_t kCount = 9 * 1024;
   ForEachTarget([&] {
     for (const Activation& f : Activations()) {

@@ -122,7 +122,7 @@ def test_to_static(full_graph, tmp_path, monkeypatch):
     wanted.sum().backward()
     static = paddle.jit.to_static(copy.deepcopy(model), full_graph=full_graph)
     for kernel in ("forward", "swish", "gated"):
-        monkeypatch.delattr(sg, kernel)
+        monkeypatch.setattr(sg, kernel, pytest.fail)
     static(x).sum().backward()
     np.testing.assert_allclose(static[2].beta.grad.numpy(), model[2].beta.grad.numpy(), atol=1e-6)
     np.testing.assert_allclose(exported(model, x, tmp_path)(x).numpy(), wanted.numpy(), atol=1e-6)
