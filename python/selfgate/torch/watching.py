@@ -129,7 +129,7 @@ class Watch:
             return
         if not step.gradients:
             engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(torch.compiler.disable(partial(self._after_backward, step)))
+            engine.queue_callback(partial(self._after_backward, step))
         step.gradients[index] = gradient.detach()
 
     def _after_backward(self, step: _Step) -> None:
