@@ -122,6 +122,7 @@ bench: build-tests $(if $(shell command -v micromamba),build/onednn)
 	build/main/bench/selfgate_calls
 	python bench/numpy_calls.py
 	python bench/torch_ops.py
+	python bench/awkward.py
 
 accuracy: build-tests
 	build/main/tests/selfgate_sweep > build/accuracy.md
