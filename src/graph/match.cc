@@ -252,8 +252,8 @@ std::optional<Activation> Identify(const Curve& curve) {
   const std::vector<double> y = curve(x);
   // No activation passes -1 unchanged, or is constant, though parameters could make one so.
   if (y.size() != x.size() || y[3] == -1 || y[1] == y[2]) return std::nullopt;
-  std::vector<Activation> candidates;
-  for (int kind = 0; kind < math::Activations::kCount; ++kind) candidates.push_back(PresetOf(kind));
+  std::vector<Activation> candidates(math::Activations::kCount);
+  for (int kind = 0; kind < math::Activations::kCount; ++kind) candidates[kind] = PresetOf(kind);
   const auto tidy = [](double value) { return Tidy(value, 3 * kTolerance); };
   candidates.insert(candidates.end(),
                     {leaky_relu(tidy(-y[3])), swish(tidy(std::log(-1 / y[3] - 1))),
