@@ -73,8 +73,8 @@ fuzz: .venv/test
 		-max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 $$each || exit; done
 
 test-install: .venv/test
-	tools/need clang patchelf
-	$(PIP) install build auditwheel
+	tools/need clang
+	$(PIP) install build auditwheel patchelf
 	tools/check-install
 
 cuda: .venv/test
