@@ -11,6 +11,7 @@ from selfgate.report_page import render
 from selfgate.saving import save
 from selfgate.sites import Site
 from selfgate.swapping import finite
+from selfgate.targets import Target, built_in, read_target
 from selfgate.terminal import captured, say, show_table
 
 MOST_SHOWN = 5
@@ -33,6 +34,17 @@ def measures(value: Statistics, gradient: Statistics) -> dict[str, float | None]
     numbers = {key: getattr(total, key) for key in ("mean", "deviation", "low", "high")}
     numbers["gradient_rms"] = gradient.total.rms
     return {key: finite(number) for key, number in numbers.items()}
+
+
+def _target(given: str | os.PathLike[str]) -> Target:
+    """Where the onnx extra is installed, it catches a misspelt op in the user's own file."""
+    if str(given).lower() in built_in():
+        return read_target(given)
+    try:
+        from selfgate.onnx.target import load_target
+    except ImportError:
+        return read_target(given)
+    return load_target(given)
 
 
 class Patient:
@@ -59,9 +71,7 @@ class Patient:
 
     def set_target(self, given: str | os.PathLike[str] | None, as_written: bool = False) -> None:
         if given is not None:
-            from selfgate.onnx.target import load_target
-
-            target = load_target(given)
+            target = _target(given)
             self.examination.set_target(target.core, target.name, as_written)
 
     def statistics(self) -> list[tuple[Statistics, Statistics]]:
