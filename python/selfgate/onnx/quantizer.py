@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import QuantType, quantize_static
 
 from selfgate import Activation
 from selfgate._core.adapters import Statistics, best_range, image_of
@@ -31,7 +31,9 @@ INTEGER_OPS = {
 }  # fmt: skip
 
 
-class _Reader(CalibrationDataReader):
+class _Reader:
+    """What the quantizer calls a CalibrationDataReader."""
+
     def __init__(self, feeds: Iterable[Feed]) -> None:
         self._feeds = iter(feeds)
 
