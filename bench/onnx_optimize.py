@@ -11,8 +11,9 @@ import onnx
 import onnxscript.optimizer
 import onnxslim
 from selfgate.onnx import optimize
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import load
-from selfgate.onnx.runtime import Session, feeds_for, milliseconds
+from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.terminal import show_table
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from selfgate._core.adapters import Fidelity
 from selfgate.npy import Array
 from selfgate.onnx.data import Feed, Images, Shapes, inputs_of
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Model, Source, load
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import all_tensors
-from selfgate.onnx.runtime import Session, feeds_for
+from selfgate.onnx.runtime import Session
 from selfgate.onnx.translate import EPSILONS
 from selfgate.swapping import summary
 from selfgate.terminal import progress

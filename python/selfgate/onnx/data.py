@@ -1,4 +1,4 @@
-"""A model's input data: from files, from arrays, or made up. It is read batch by batch."""
+"""A model's input data: from files or from arrays. It is read batch by batch."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from selfgate.npy import Array, load_arrays
 from selfgate.onnx.files import Model
 from selfgate.onnx.images import SUFFIXES, Images
 from selfgate.onnx.protos import shape_of
 
-__all__ = ["Feed", "Images", "Samples", "Shapes", "inputs_of", "made_up"]
+__all__ = ["Feed", "Images", "Samples", "Shapes", "inputs_of"]
 
 Feed = dict[str, Array]
 Shapes = Mapping[str, Sequence[int]]
-MOST_MADE_UP = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Input:
     name: str
     dtype: np.dtype[Any]
     shape: list[int | None] | None
+    is_sequence: bool = False  # Then the dtype and shape are those of its elements.
 
     def fits(self, shape: Sequence[int]) -> bool:
         if self.shape is None:
@@ -67,49 +67,33 @@ class Input:
 def inputs_of(model: Model, shapes: Shapes | None = None) -> list[Input]:
     graph, shapes = model.proto.graph, dict(shapes or {})
     weights = {tensor.name for tensor in graph.initializer}
+    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
     inputs = []
     for each in graph.input:
         if each.name in weights:
             continue
-        if not each.type.tensor_type.elem_type:
+        kind = each.type
+        kind = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+        is_sequence = kind.HasField("sequence_type")
+        kind = kind.sequence_type.elem_type if is_sequence else kind
+        if not kind.tensor_type.elem_type:
             raise ValueError(f"input '{each.name}' is not a tensor, so selfgate cannot feed it")
         own = Input(
             each.name,
-            helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type),
-            shape_of(each),
+            helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type),
+            shape_of(ValueInfoProto(type=kind)),
+            is_sequence,
         )
         if (given := shapes.pop(each.name, None)) is not None:
             if not own.fits(given):
                 raise ValueError(f"the shape {list(given)} does not fit {own}")
-            own = Input(own.name, own.dtype, list(given))
+            own = Input(own.name, own.dtype, list(given), is_sequence)
         inputs.append(own)
     if shapes:
         raise ValueError(
             f"the model has no input '{min(shapes)}', only {[each.name for each in inputs]}"
         )
     return inputs
-
-
-def made_up(inputs: Sequence[Input], extent: int, seed: int) -> Feed:
-    """Noise. A dynamic first axis gets 1, and any other `extent`."""
-    random = np.random.default_rng(seed)
-    feed = {}
-    for each in inputs:
-        declared = [None] if each.shape is None else each.shape
-        shape = [
-            own or (extent if axis or len(declared) == 1 else 1)
-            for axis, own in enumerate(declared)
-        ]
-        if np.prod(shape, dtype=float) > MOST_MADE_UP:
-            raise ValueError(f"{each} would have over {MOST_MADE_UP} made-up elements")
-        # 0 and 1 are safe as indices and masks, and 1 as a count.
-        values = (
-            random.integers(not shape, 2, shape)
-            if each.dtype.kind in "biu"
-            else random.standard_normal(shape)
-        )
-        feed[each.name] = np.asarray(values, each.dtype)
-    return feed
 
 
 class Samples(Sequence[Feed]):

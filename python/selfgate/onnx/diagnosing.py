@@ -10,11 +10,12 @@ from onnx import NodeProto, TensorProto
 from selfgate._core.adapters import Role
 from selfgate.diagnosis import Patient, Report
 from selfgate.onnx.data import Feed, Images, Shapes
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Source, check_output, load
 from selfgate.onnx.inspection import sites_of
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import attributes_of
-from selfgate.onnx.runtime import ALL_THREADS, Session, feeds_for
+from selfgate.onnx.runtime import ALL_THREADS, Session
 from selfgate.onnx.translate import EPSILONS, LAYERS, NORMS, Scope, scopes_of
 from selfgate.terminal import progress
 

@@ -7,10 +7,11 @@ from selfgate import sites as public
 from selfgate._core.adapters import Site, describe
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Names
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Model, Source, load
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import all_graphs
-from selfgate.onnx.runtime import Profile, Session, feeds_for, profile
+from selfgate.onnx.runtime import Profile, Session, profile
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
 

@@ -6,11 +6,12 @@ from typing import Any
 from selfgate.onnx import rewrite
 from selfgate.onnx.comparison import compare, summaries
 from selfgate.onnx.data import Images, Shapes
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.inspection import site_name
 from selfgate.onnx.prepare import prepare, restore_interface
 from selfgate.onnx.protos import opset_of
-from selfgate.onnx.runtime import Session, feeds_for, milliseconds
+from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.onnx.target import Target, load_target
 from selfgate.onnx.translate import scopes_of
 

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,12 +11,10 @@ from typing import Any
 import onnxruntime as ort
 from onnx import ValueInfoProto
 
-from selfgate.onnx.data import Feed, Images, Samples, Shapes, inputs_of, made_up
+from selfgate.onnx.data import Feed
 from selfgate.onnx.files import Model
 from selfgate.timing import best_times
 
-# Tried in turn for dynamic axes. Convolutional nets often need a multiple of 32.
-EXTENTS = (224, 64, 256, 16, 1)
 FATAL_ONLY = 4
 ALL_THREADS = 0
 # By node name, its share of the run time and the shape of its output.
@@ -69,26 +67,6 @@ class Session:
 
     def end_profiling(self) -> Any:
         return json.loads(Path(self._session.end_profiling()).read_bytes())
-
-
-def feeds_for(
-    session: Session, data: Any, shapes: Shapes | None, images: Images | None
-) -> Sequence[Feed]:
-    """The data, or else two made-up batches of a size that the model accepts."""
-    inputs = inputs_of(session.model, shapes)
-    if data is not None:
-        return Samples(inputs, data, images)
-    dynamic = [
-        each for each in inputs if each.shape is None or None in each.shape[len(each.shape) > 1 :]
-    ]
-    for extent in EXTENTS if dynamic else EXTENTS[:1]:
-        try:
-            session(made_up(inputs, extent, 0))
-            return [made_up(inputs, extent, seed) for seed in (0, 1)]
-        except ValueError as error:
-            failure = error
-    advice = f"pass --shape for {dynamic[0]}, or --data" if dynamic else "pass --data"
-    raise ValueError(f"made-up input does not suit the model; {advice}. {failure}")
 
 
 def milliseconds(sessions: Mapping[str, Session], feed: Feed) -> dict[str, float]:

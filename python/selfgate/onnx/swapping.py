@@ -9,6 +9,7 @@ from selfgate import Activation, repair
 from selfgate._core import adapters
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Editor, Names
+from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.holdout import Holdout
 from selfgate.onnx.inspection import sites_of
@@ -17,7 +18,7 @@ from selfgate.onnx.optimization import rewritten
 from selfgate.onnx.prepare import prepare, restore_interface
 from selfgate.onnx.protos import opset_of
 from selfgate.onnx.rewrite import write_site
-from selfgate.onnx.runtime import ALL_THREADS, Session, feeds_for, milliseconds
+from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
 from selfgate.onnx.stepper import Stepper
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of

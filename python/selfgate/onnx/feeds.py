@@ -1,0 +1,139 @@
+"""The input that a model is run on: the user's data, or else made-up values."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from selfgate.npy import Array
+from selfgate.onnx.data import Feed, Images, Input, Samples, Shapes, inputs_of
+from selfgate.onnx.files import Model
+from selfgate.onnx.runtime import Session
+
+# Tried in turn for dynamic axes. Convolutional nets often need a multiple of 32.
+EXTENTS = (224, 64, 256, 16, 1)
+COLOURS = 3
+MOST_MADE_UP = 1 << 30
+NOISE_BATCHES = 4
+# What noise becomes, to reach the guards and branches that noise alone does not.
+Variation = Callable[[Array], Array]
+ORDINARY: tuple[Variation, ...] = (lambda x: np.abs(np.tanh(x)), lambda x: 3 * x)
+EXTREME: tuple[Variation, ...] = (
+    np.zeros_like,
+    lambda x: 1e-10 * x,
+    lambda x: -np.abs(x),
+    lambda x: 30 * x,
+    lambda x: 255 * np.abs(np.tanh(x)),
+    lambda x: 3000 * x,
+)
+
+
+def _axis_names(kind: TypeProto) -> list[str]:
+    for holder in ("sequence_type", "optional_type"):
+        if kind.HasField(holder):
+            return _axis_names(getattr(kind, holder).elem_type)
+    return [dim.dim_param for dim in kind.tensor_type.shape.dim]
+
+
+def _shapes(model: Model, inputs: Sequence[Input], extent: int, colours: int) -> dict[str, Any]:
+    """Axes of one name get one size. A batch axis gets 1."""
+    declared = {each.name: _axis_names(each.type) for each in model.proto.graph.input}
+    axes = {
+        each.name: [
+            (name or (each.name, axis), size)
+            for axis, (size, name) in enumerate(
+                zip(
+                    [None] if each.shape is None else each.shape,
+                    declared[each.name] or [""] * len(each.shape or [None]),
+                    strict=False,
+                )
+            )
+        ]
+        for each in inputs
+    }
+    sizes = {name: size for own in axes.values() for name, size in own if size}
+    has_batch = any(len(own) > 1 and own[0][1] is None for own in axes.values())
+    for own in sorted(axes.values(), key=len, reverse=True):
+        for axis, (name, _) in enumerate(own):
+            is_first = axis == 0 and (len(own) > 1 or (has_batch and not isinstance(name, str)))
+            is_batch = is_first or (isinstance(name, str) and "batch" in name.lower())
+            sizes.setdefault(name, 1 if is_batch else colours if axis == 1 < len(own) - 2 else 0)
+    return {key: [size or sizes[name] or extent for name, size in own] for key, own in axes.items()}
+
+
+def _noise(each: Input, shape: Sequence[int], random: np.random.Generator, turn: int) -> Array:
+    if math.prod(shape) > MOST_MADE_UP:
+        raise ValueError(f"{each} would have over {MOST_MADE_UP} made-up elements")
+    if each.dtype.kind not in "biu":
+        return np.asarray(random.standard_normal(shape), each.dtype)
+    if each.dtype.kind != "b" and each.dtype.itemsize == 1 and "mask" not in each.name.lower():
+        return random.integers(0, 256, shape, np.uint8).view(each.dtype)  # Pixels.
+    if math.prod(shape) == 1:  # A flag takes both values, and 1 is safe as a count.
+        return np.full(shape, each.dtype.kind != "b" or turn % 2 == 0, each.dtype)
+    return np.asarray(random.integers(0, 2, shape), each.dtype)  # Safe as indices and masks.
+
+
+def made_up(inputs: Sequence[Input], shapes: Mapping[str, Sequence[int]], seed: int) -> Feed:
+    random = np.random.default_rng(seed)
+    feed: dict[str, Any] = {}
+    for each in inputs:
+        arrays = [
+            _noise(each, shapes[each.name], random, seed) for _ in range(1 + each.is_sequence)
+        ]
+        feed[each.name] = arrays if each.is_sequence else arrays[0]
+    return feed
+
+
+def feeds_for(
+    session: Session, data: Any, shapes: Shapes | None, images: Images | None
+) -> Sequence[Feed]:
+    """The data, or else batches of noise, of a size that the model accepts."""
+    inputs = inputs_of(session.model, shapes)
+    if data is not None:
+        return Samples(inputs, data, images)
+    tried, failures = [], []
+    for extent, colours in product(EXTENTS, (COLOURS, 0)):
+        sizes = _shapes(session.model, inputs, extent, colours)
+        if sizes in tried:
+            continue
+        tried.append(sizes)
+        try:
+            first, *others = (made_up(inputs, sizes, seed) for seed in range(NOISE_BATCHES))
+            session(first)
+            return [first, *runnable(session, others)]
+        except ValueError as error:
+            failures.append(error)
+    dynamic = [
+        each for each in inputs if each.shape is None or None in each.shape[len(each.shape) > 1 :]
+    ]
+    advice = f"pass --shape for {dynamic[0]}, or --data" if dynamic else "pass --data"
+    raise ValueError(f"made-up input does not suit the model; {advice}. {failures[-1]}")
+
+
+def runnable(session: Session, feeds: Sequence[Feed]) -> Iterator[Feed]:
+    """Those that the model accepts. A flag's other branch, say, may need other shapes."""
+    for feed in feeds:
+        try:
+            session(feed)
+        except ValueError:
+            continue
+        yield feed
+
+
+def varied(feed: Feed, variations: Sequence[Variation]) -> list[Feed]:
+    """Integers stay, as most other values are no valid index or count."""
+
+    def vary(value: Any, variation: Variation) -> Any:
+        if isinstance(value, list):
+            return [vary(each, variation) for each in value]
+        if value.dtype.kind in "biu":
+            return value
+        with np.errstate(over="ignore"):
+            return np.asarray(variation(value.astype(np.float64)), value.dtype)
+
+    if all(np.asarray(value).dtype.kind in "biu" for value in feed.values()):
+        return []
+    return [{name: vary(value, each) for name, value in feed.items()} for each in variations]
