@@ -73,7 +73,7 @@ include(cmake/Install.cmake)
 # What knows about models. It is no part of the kernel library.
 if(SELFGATE_PYTHON OR SELFGATE_TESTS)
   file(GLOB analysis_sources CONFIGURE_DEPENDS
-    src/statistics/*.cc src/graph/*.cc src/calibrate/*.cc src/doctor/*.cc)
+    src/statistics/*.cc src/graph/*.cc src/calibrate/*.cc src/fidelity/*.cc src/doctor/*.cc)
   add_library(selfgate_analysis OBJECT ${analysis_sources})
   target_link_libraries(selfgate_analysis PUBLIC selfgate_options)
 endif()

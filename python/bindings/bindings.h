@@ -20,6 +20,7 @@ void BindArrayFunctions(nb::module_& module);
 void BindTensorFunctions(nb::module_& module);
 void BindGraph(nb::module_& module);
 void BindCalibrate(nb::module_& module);
+void BindFidelity(nb::module_& module);
 void BindDoctor(nb::module_& module);
 
 }  // namespace selfgate::python

@@ -5,11 +5,9 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/errors.h"
 #include "bindings.h"
 #include "calibrate/budget.h"
 #include "calibrate/channel_fit.h"
-#include "calibrate/fidelity.h"
 #include "calibrate/patches.h"
 #include "calibrate/ranges.h"
 
@@ -21,15 +19,6 @@ using namespace calibrate;
 
 template <class T>
 using Dense = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
-
-void AddPair(Fidelity& fidelity, const Dense<double>& reference, const Dense<double>& candidate) {
-  if (reference.size() != candidate.size()) {
-    Fail(SELFGATE_BAD_SHAPE, "cannot compare ", reference.size(), " values with ",
-         candidate.size());
-  }
-  const int64_t classes = reference.ndim() < 2 ? 0 : reference.shape(reference.ndim() - 1);
-  fidelity.Add({reference.data(), reference.size()}, {candidate.data(), candidate.size()}, classes);
-}
 
 template <class T>
 std::span<const T> SpanOf(const Dense<T>& array) {
@@ -83,24 +72,16 @@ void BindRanges(nb::module_& module) {
 void BindCalibrate(nb::module_& module) {
   BindRepair(module);
   BindRanges(module);
-  module.def("is_held_back", IsHeldBack, "index"_a, "count"_a = 0);
+  nb::class_<Split>(module, "Split")
+      .def(nb::init<int64_t>())
+      .def_ro("fitting", &Split::fitting)
+      .def_ro("held_back", &Split::held_back);
   module.def("require_samples", RequireSamples);
   module.def("check_budget", CheckBudget);
   module.def("most_within", [](double budget, const std::vector<double>& harms,
                                const std::function<double(const std::vector<int>&)>& error_of) {
     return MostWithin(budget, harms, error_of);
   });
-  const auto add = Signature("add", "self, reference: typing.Any, candidate: typing.Any");
-  nb::class_<Fidelity>(module, "Fidelity")
-      .def(nb::init<>())
-      .def("add", AddPair, "reference"_a, "candidate"_a, add)
-      .def_prop_ro("largest_error", &Fidelity::LargestError)
-      .def_prop_ro("largest_value", &Fidelity::LargestValue)
-      .def_prop_ro("relative_error", &Fidelity::RelativeError)
-      .def_prop_ro("sqnr_db", &Fidelity::SqnrDb)
-      .def_prop_ro("cosine", &Fidelity::Cosine)
-      .def_prop_ro("top1_agreement", &Fidelity::Top1Agreement)
-      .def("is_same", &Fidelity::IsSame);
 }
 
 }  // namespace selfgate::python

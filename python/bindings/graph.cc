@@ -104,6 +104,7 @@ void BindBuilding(nb::module_& module) {
            })
       .def("is_constant", &Graph::IsConstant)
       .def("mark_escaping", &Graph::MarkEscaping)
+      .def("mark_uncertain", &Graph::MarkUncertain)
       .def("describe", &Graph::Describe)
       .def("find_sites", FindSites)
       .def("find_residual_gates",
@@ -149,6 +150,7 @@ void BindResults(nb::module_& module) {
       .def_ro("residual", &Site::residual)
       .def_ro("sealed", &Site::sealed)
       .def_ro("rounded", &Site::rounded)
+      .def_ro("exact", &Site::exact)
       .def_prop_ro("wrapped", &Site::IsWrapped);
   nb::class_<ResidualGate>(module, "ResidualGate")
       .def_ro("sum", &ResidualGate::sum)
@@ -226,9 +228,10 @@ void BindTarget(nb::module_& module) {
            [](const Target& target, const Graph& graph, Sites sites, int version) {
              return PlanSpellings(graph, sites, target, version);
            })
-      .def("plan_folds", [](const Target& target, const Graph& graph, Sites sites) {
-        return PlanFolds(graph, sites, target);
-      });
+      .def("plan_folds",
+           [](const Target& target, const Graph& graph, Sites sites, const GainOf& gain_of) {
+             return PlanFolds(graph, sites, target, gain_of);
+           });
 }
 
 }  // namespace

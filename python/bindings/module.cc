@@ -66,4 +66,5 @@ NB_MODULE(_core, module) {
   BindGraph(adapters);
   BindDoctor(adapters);
   BindCalibrate(adapters);
+  BindFidelity(adapters);
 }

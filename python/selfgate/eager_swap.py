@@ -3,9 +3,10 @@
 import json
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import groupby, islice
+from functools import cached_property, partial
+from itertools import chain, groupby, islice
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from selfgate.editable import Editable
 from selfgate.npy import Array
 from selfgate.repair import Repair
 from selfgate.sites import Choice, Site, Where, choose_some
+from selfgate.spool import Spool
 from selfgate.swapping import M, Outcome, swap_and_repair
 from selfgate.terminal import progress
 
@@ -44,6 +46,14 @@ class Sample(NamedTuple):
         return cls([leaf for leaf in leaves if isinstance(leaf, kind)], assemble)
 
 
+class _Store(NamedTuple):
+    """By sample."""
+
+    tensors: Spool
+    assemblers: list[Callable[[Iterable[Any]], Any]]
+    shapes: list[tuple[tuple[int, ...], ...]]
+
+
 class Lesson(NamedTuple):
     """The original's graph, and the swapped model's layers by its nodes."""
 
@@ -64,11 +74,10 @@ def without_labels(batch: Any, example: Any, kind: Any) -> Any:
 
 class EagerSwapper(ABC, Generic[M]):
     sites: list[Site]
+    _held_back: Any = None  # TRANSITION
 
-    def __init__(self, model: M, data: Data, repeats: bool) -> None:
-        self._model = model
-        self._data = list(data) if repeats and isinstance(data, Iterator) else data
-        self._held_back: list[Sample] = []
+    def __init__(self, model: M, data: Data, repeats: bool = True) -> None:
+        self._model, self._data = model, data
 
     @abstractmethod
     def take_apart(self, batch: Any) -> Sample: ...
@@ -97,16 +106,36 @@ class EagerSwapper(ABC, Generic[M]):
             return Outcome(self.plain(choice), choice)
         return swap_and_repair(self, choice, budget)
 
-    def _samples(self) -> Iterator[Sample]:
+    @cached_property
+    def _store(self) -> _Store:
+        """The data is read once, so that a loader that shuffles cannot mix the two parts."""
+        store, first, varies = _Store(Spool(), [], []), None, False
         for tensors, assemble in map(self.take_apart, () if self._data is None else self._data):
             if len({tuple(x.shape[:1]) for x in tensors}) != 1 or not tensors[0].ndim:
                 raise ValueError(
                     "each item of the data must hold tensors with the batch on their first axis"
                 )
-            if not all(np.isfinite(self.as_array(x)).all() for x in tensors):
+            arrays = [self.as_array(x) for x in tensors]
+            if not all(np.isfinite(x).all() for x in arrays):
                 raise ValueError("the data holds NaN or infinity")
             for index in range(len(tensors[0])):
-                yield Sample([self.join([x[index : index + 1]]) for x in tensors], assemble)
+                values = [x[index] for x in arrays]
+                first = first or [x.copy() for x in values]
+                varies = varies or not all(map(np.array_equal, first, values))
+                own = [self.join([x[index : index + 1]]) for x in tensors]
+                store.tensors.append(own, sum(x.nbytes for x in values))
+                store.assemblers.append(assemble)
+                store.shapes.append(tuple(x.shape for x in values))
+        adapters.require_samples(len(store.shapes), varies)
+        return store
+
+    def _samples(self, indices: Iterable[int]) -> Iterator[Sample]:
+        """Those of one shape come together, so that they can share a batch."""
+        store, by_shape = self._store, defaultdict(list)
+        for index in indices:
+            by_shape[store.shapes[index]].append(index)
+        for index in chain(*by_shape.values()):
+            yield Sample(store.tensors[index], store.assemblers[index])
 
     def batches(self, samples: Iterable[Sample], size: int) -> Iterator[Any]:
         for _, alike in groupby(samples, lambda sample: [x.shape for x in sample.tensors]):
@@ -115,27 +144,19 @@ class EagerSwapper(ABC, Generic[M]):
                 yield some[0].assemble(map(self.join, columns))
 
     def fitting(self) -> Iterator[Sample]:
-        """One pass over the data, which also sets its held-back part aside."""
-        self._held_back, count, first, varies = [], 0, None, False
-        for count, sample in enumerate(self._samples(), 1):
-            if not varies:
-                arrays = [self.as_array(x) for x in sample.tensors]
-                first = first or arrays
-                varies = not all(map(np.array_equal, first, arrays))
-            if adapters.is_held_back(count - 1):
-                self._held_back.append(sample)
-            else:
-                yield sample
-        adapters.require_samples(count, varies)
+        return self._samples(adapters.Split(len(self._store.shapes)).fitting)
 
     def measure(self, model: M, part: slice) -> dict[str, Fidelity]:
-        fidelities: dict[str, Fidelity] = {}
-        for batch in self.batches(self._held_back[part], BATCH):
-            pairs = zip(self.outputs(self._model, batch), self.outputs(model, batch), strict=True)
-            for index, pair in enumerate(pairs):
-                arrays = (np.ascontiguousarray(self.as_array(x), np.float64) for x in pair)
-                fidelities.setdefault(str(index), Fidelity()).add(*arrays)
-        return fidelities
+        fidelities = defaultdict[str, Fidelity](Fidelity)
+        held_back = adapters.Split(len(self._store.shapes)).held_back
+        for batch in self.batches(self._samples(held_back[part]), BATCH):
+            wanted, got = self.outputs(self._model, batch), self.outputs(model, batch)
+            if len(wanted) != len(got):
+                fidelities["0"].add_mismatch(f"{len(wanted)} and {len(got)} outputs")
+            for index, pair in enumerate(zip(wanted, got, strict=False)):
+                arrays = (np.asarray(self.as_array(x), np.float64, order="C") for x in pair)
+                fidelities[str(index)].add(*arrays)
+        return dict(fidelities)
 
     def repaired(self, choice: Choice) -> tuple[M, dict[int, tuple[float, float]]]:
         student = self.plain(choice)

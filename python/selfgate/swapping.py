@@ -7,9 +7,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from selfgate._core import adapters
 from selfgate._core.adapters import Fidelity
+from selfgate.errors import CheckFailed
 from selfgate.sites import Choice, Site
 
 M = TypeVar("M")
+# Parts of the held-back data. With a budget, one half chooses and the other is reported.
+WHOLE, CHOOSING, REPORTING = slice(None), slice(0, None, 2), slice(1, None, 2)
 
 
 def finite(number: float) -> float | None:
@@ -18,12 +21,32 @@ def finite(number: float) -> float | None:
 
 
 def summary(fidelity: Fidelity) -> dict[str, float | None]:
-    keys = ("largest_error", "largest_value", "sqnr_db", "cosine", "top1_agreement")
+    keys = (
+        "largest_error",
+        "largest_value",
+        "sqnr_db",
+        "worst_channel_sqnr_db",
+        "cosine",
+        "top1_agreement",
+    )
     return {key: finite(getattr(fidelity, key)) for key in keys}
 
 
 def worst_error(fidelities: Mapping[str, Fidelity]) -> float:
     return max(fidelity.relative_error for fidelity in fidelities.values())
+
+
+def error_bound(fidelities: Mapping[str, Fidelity]) -> float:
+    """What a search compares with the budget, so that the budget holds on other data too."""
+    return max(fidelity.error_bound for fidelity in fidelities.values())
+
+
+def require_budget(fidelities: Mapping[str, Fidelity], budget: float) -> None:
+    if not (error := worst_error(fidelities)) <= budget:
+        raise CheckFailed(
+            f"the error is {error:.3g} on the samples that took no part in the search, over the "
+            f"budget of {budget:g}; give more data, or another budget"
+        )
 
 
 def most_within(
@@ -100,24 +123,24 @@ def _attempt(swapper: Swapper[M], choice: Choice, part: slice) -> Outcome[M]:
 
 
 def swap_and_repair(swapper: Swapper[M], choice: Choice, budget: float | None) -> Outcome[M]:
-    """With a budget, half the held-back data chooses the sites and the other half is reported."""
     if budget is None:
-        return _attempt(swapper, choice, slice(None))
+        return _attempt(swapper, choice, WHOLE)
     adapters.check_budget(budget)
-    choosing, reporting = slice(0, None, 2), slice(1, None, 2)
-    whole = _attempt(swapper, choice, choosing)
+    whole = _attempt(swapper, choice, CHOOSING)
     positions = list(choice)
     harms = [-whole.site_sqnr_db.get(k, (0, 0))[1] for k in positions]
 
     def attempt(parts: Sequence[int]) -> tuple[Outcome[M], float]:
-        tried = _attempt(swapper, {positions[k]: choice[positions[k]] for k in parts}, choosing)
-        return tried, tried.error
+        tried = _attempt(swapper, {positions[k]: choice[positions[k]] for k in parts}, CHOOSING)
+        return tried, error_bound(tried.measured[tried.kept])
 
-    best = whole if whole.error <= budget else most_within(budget, harms, attempt)
+    fits = error_bound(whole.measured[whole.kept]) <= budget
+    best = whole if fits else most_within(budget, harms, attempt)
     if best is None:
-        raise ValueError(
+        raise CheckFailed(
             f"not even the gentlest site alone can be swapped within the budget {budget}"
         )
     models = {"plain": swapper.plain(best.choice), best.kept: best.model}
-    best.measured = {name: swapper.measure(model, reporting) for name, model in models.items()}
+    best.measured = {name: swapper.measure(model, REPORTING) for name, model in models.items()}
+    require_budget(best.measured[best.kept], budget)
     return best

@@ -2,17 +2,37 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "api/errors.h"
 
 namespace selfgate::calibrate {
+namespace {
 
 bool IsHeldBack(int64_t index, int64_t count) {
   constexpr int64_t kEvery = 5;
   constexpr int64_t kMost = 256;
   const int64_t step = std::max(kEvery, (count + kMost - 1) / kMost);
   return index % step == kEvery - 1 && index / step < kMost;
+}
+
+// Steps of the golden ratio cover a range evenly from the start, and are the same on any machine.
+void Scatter(std::vector<int64_t>& items) {
+  const int64_t count = std::ssize(items);
+  int64_t step = std::llround(count * (std::numbers::phi - 1));
+  while (std::gcd(step, count) > 1) ++step;
+  const std::vector<int64_t> in_order = items;
+  for (int64_t k = 0; k < count; ++k) items[k] = in_order[k * step % count];
+}
+
+}  // namespace
+
+Split::Split(int64_t count) {
+  for (int64_t index = 0; index < count; ++index)
+    (IsHeldBack(index, count) ? held_back : fitting).push_back(index);
+  Scatter(fitting);
+  Scatter(held_back);
 }
 
 void RequireSamples(int64_t count, bool varies) {

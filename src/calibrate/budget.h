@@ -8,8 +8,15 @@
 
 namespace selfgate::calibrate {
 
-// Every fifth sample, up to a number. Where `count` is known, they are spread over all the data.
-bool IsHeldBack(int64_t index, int64_t count);
+// The positions of the samples to fit on, and of those to judge on: every fifth, up to a number,
+// spread over all the data. Data is often sorted by class, so both lists come in an order of which
+// any stretch is like the whole.
+struct Split {
+  explicit Split(int64_t count);
+
+  std::vector<int64_t> fitting;
+  std::vector<int64_t> held_back;
+};
 
 // Throws unless there are enough samples, and they differ.
 void RequireSamples(int64_t count, bool varies);

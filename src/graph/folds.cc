@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "graph/guards.h"
+
 namespace selfgate::graph {
 namespace {
 
@@ -19,6 +21,33 @@ bool IsModerate(const PerChannel& scale, double least) {
                              [&](double s) { return std::abs(s) >= least && std::abs(s) < 1e12; });
 }
 
+double Largest(const PerChannel& numbers) {
+  return std::abs(std::ranges::max(numbers.values, {}, [](double x) { return std::abs(x); }));
+}
+
+// (x - m) / s is exact where x is near m. As x / s - m / s it is off by the rounding of m / s.
+bool Cancels(double shift, double epsilon) {
+  constexpr double kMostError = 0x1p-15;  // Of a result that is about 1.
+  return !(shift * epsilon <= kMostError);
+}
+
+// Whether the steps, each of which feeds the next, do something that one line would not.
+bool NeedsItsSteps(const Graph& graph, std::span<const int> steps, Exposure exposure) {
+  constexpr double kLargestEpsilon = 1e-3;
+  Line rest;  // From the current step's output to the end.
+  for (size_t k = steps.size(); k-- > 0;) {
+    const Line step = graph.AsLine(steps[k]).value_or(Line{});
+    const double shift = Largest(step.shift);
+    const bool is_guard =
+        exposure == Exposure::kMagnified ||
+        (exposure == Exposure::kSeen && shift <= kLargestEpsilon && !graph[steps[k]].IsInner());
+    const double reach = Largest(Combine(step.shift, rest.scale, std::multiplies<>()));
+    if ((shift > 0 && is_guard) || Cancels(reach, graph[steps[k]].epsilon)) return true;
+    rest = step.Then(rest).value_or(Line{});
+  }
+  return !IsModerate(rest.scale, 0);
+}
+
 bool GiveToProducer(const Graph& graph, Fold& fold) {
   const Node& producer = graph[fold.input];
   if (producer.op != Op::kLinear || graph.OnlyUser(fold.input) == kNone ||
@@ -32,14 +61,16 @@ bool GiveToProducer(const Graph& graph, Fold& fold) {
 }
 
 // A padded layer sees zeros at its borders and not the shift, so it can take only the scale.
-void GiveToConsumers(const Graph& graph, Fold& fold) {
+void GiveToConsumers(const Graph& graph, const GainOf& gain_of, Fold& fold) {
   const Node& end = graph[fold.output];
   const auto takes_scale = [&](int id) {
     return graph[id].op == Op::kLinear &&
            LiesAlong(fold.left, graph[id].linear.input_axis, graph[id].linear.inputs);
   };
   const auto takes_shift = [&](int id) {
-    return !graph[id].linear.padded && graph[id].linear.can_have_bias;
+    const double shift = Largest(fold.into_consumers.shift);
+    return !graph[id].linear.padded && graph[id].linear.can_have_bias &&
+           (shift == 0 || !Cancels(shift * gain_of(id), end.epsilon));
   };
   if (end.escapes || end.users.empty() || !std::ranges::all_of(end.users, takes_scale) ||
       !IsModerate(fold.left.scale, 1e-12)) {
@@ -70,7 +101,9 @@ std::vector<int64_t> ImageChannels(const Graph& graph) {
 
 }  // namespace
 
-std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, const Target& target) {
+std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, const Target& target,
+                            const GainOf& gain_of) {
+  const std::vector<Exposure> exposures = ExposuresOf(graph);
   std::vector<bool> taken(graph.size());
   for (const Site& site : sites) {
     for (const int id : site.nodes) taken[id] = !site.IsWrapped();
@@ -83,21 +116,24 @@ std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, con
     Fold fold;
     fold.input = graph.Variable(first);
     Line line;
-    for (int id = first; id != kNone && !taken[id]; id = graph.OnlyUser(id)) {
+    std::vector<int> steps;
+    for (int id = first; id != kNone && !taken[id] && !graph[id].uncertain;
+         id = graph.OnlyUser(id)) {
       const std::optional<Line> step = graph.AsLine(id);
       std::optional<Line> longer = step ? line.Then(*step) : std::nullopt;
       if (!longer) break;
       line = std::move(*longer);
       taken[id] = true;
-      if (graph[id].label.empty()) continue;  // It can end only where the framework has a value.
+      steps.push_back(id);
+      if (graph[id].IsInner()) continue;
       fold.output = id;
       fold.left = line;
       ++fold.removed;
     }
-    if (fold.output == kNone ||
-        (graph[fold.input].IsElementwise() && graph[fold.input].label.empty()))
-      continue;
-    if (!GiveToProducer(graph, fold)) GiveToConsumers(graph, fold);
+    if (fold.output == kNone || graph[fold.input].IsInner()) continue;
+    std::erase_if(steps, [&](int id) { return id > fold.output; });
+    if (NeedsItsSteps(graph, steps, exposures[fold.output])) continue;
+    if (!GiveToProducer(graph, fold)) GiveToConsumers(graph, gain_of, fold);
     fold.channels = image_channels[fold.input];
     fold.left_as_norm = target.lines_as_norm && fold.left.Steps() > 0 && fold.channels > 1 &&
                         LiesAlong(fold.left, kImageChannelAxis, fold.channels);

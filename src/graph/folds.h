@@ -1,6 +1,8 @@
 // Moves scales and shifts into the weights of neighbouring linear layers, where that is exact.
 #pragma once
 
+#include <functional>
+
 #include "graph/target.h"
 
 namespace selfgate::graph {
@@ -18,7 +20,11 @@ struct Fold {
   int64_t channels = 0;  // Of that norm.
 };
 
-std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, const Target& target);
+// For a layer's node, the largest norm of the weights of one output.
+using GainOf = std::function<double(int)>;
+
+std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, const Target& target,
+                            const GainOf& gain_of);
 
 // `sum` is x + x · gate. As x · (gate + 1) it passes over x once, and a gate is usually small.
 struct ResidualGate {

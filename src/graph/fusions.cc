@@ -29,6 +29,7 @@ Fusion Plan(const Graph& graph, const Site& site) {
     fusion.obstacle = "it is interleaved with other steps";
     return fusion;
   }
+  if (!site.exact) fusion.obstacle = "it differs from the kernel on NaN, infinity or at a bound";
   if (!site.sealed) fusion.obstacle = "a value inside it is used elsewhere";
   if (!site.multipliers.empty()) {
     fusion.up = site.multipliers[0];

@@ -82,6 +82,8 @@ int Graph::Add(Node node) {
 
 void Graph::MarkEscaping(int id) { nodes_.at(id).escapes = true; }
 
+void Graph::MarkUncertain(int id) { nodes_.at(id).uncertain = true; }
+
 void Graph::Describe(int id, Role role, int channel_axis, bool is_half) {
   Node& node = nodes_.at(id);
   node.role = role;

@@ -71,10 +71,13 @@ inline constexpr int kNone = -1;
 struct Node {
   Op op = Op::kOpaque;
   std::vector<int> inputs;  // Earlier nodes.
-  // The framework's name for the operation. Where that took several nodes, only the last has it.
+  // The framework's name for the operation. Where that took several nodes, only the last has it,
+  // and the framework has no value for the others.
   std::string label;
   double epsilon = 0x1p-23;  // Of the dtype.
   bool escapes = false;      // Something outside the graph sees it.
+  // Its dtype is unknown, or its constant may broadcast the variable to a larger shape.
+  bool uncertain = false;
   PerChannel constant;
   Activation activation{};
   Linear linear;
@@ -85,6 +88,7 @@ struct Node {
   bool is_half = false;   // It is computed in f16.
 
   bool IsElementwise() const { return op >= Op::kIdentity; }
+  bool IsInner() const { return IsElementwise() && label.empty(); }
   bool IsLayer() const { return role == Role::kLayer || role == Role::kFoldedLayer; }
 };
 
@@ -93,6 +97,7 @@ class Graph {
   // An operation on constants becomes a constant, and one whose constants disagree is opaque.
   int Add(Node node);
   void MarkEscaping(int id);
+  void MarkUncertain(int id);
   void Describe(int id, Role role, int channel_axis, bool is_half);
 
   // For an opaque node that turns out to be a layer once the whole model has been seen.

@@ -264,7 +264,14 @@ std::optional<Activation> Identify(const Curve& curve) {
     };
     std::vector<double> wanted(x.size());
     EvaluateValues(f, x, wanted.data());
-    if (std::ranges::equal(y, wanted, is_close)) return f;
+    // At the origin and far out, a value that only just misses 0 or 1 is a floor or a ceiling.
+    const auto keeps_level = [&](size_t i) {
+      return y[i] == wanted[i] || (wanted[i] != 0 && std::abs(wanted[i]) != 1);
+    };
+    if (std::ranges::equal(y, wanted, is_close) &&
+        std::ranges::all_of(std::array{size_t{0}, x.size() - 2, x.size() - 1}, keeps_level)) {
+      return f;
+    }
   }
   return std::nullopt;
 }

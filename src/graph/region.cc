@@ -1,6 +1,18 @@
 #include "graph/region.h"
 
+#include <cmath>
+
 namespace selfgate::graph {
+namespace {
+
+double Rounded(double value, double epsilon) {
+  if (epsilon == 0) return value;
+  int exponent = 0;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(2 * fraction / epsilon) * epsilon / 2, exponent);
+}
+
+}  // namespace
 
 std::optional<Region> Region::Between(const Graph& graph, int input, std::vector<int> factors) {
   constexpr size_t kMostNodes = 24;
@@ -39,7 +51,8 @@ size_t Region::RowOf(int id) const {
   return id == input_ ? 0 : std::ranges::lower_bound(nodes_, id) - nodes_.begin() + 1;
 }
 
-std::vector<double> Region::operator()(std::span<const double> x, size_t channel) const {
+std::vector<double> Region::operator()(std::span<const double> x, size_t channel,
+                                       bool rounds) const {
   const size_t count = x.size();
   std::vector<double> table((nodes_.size() + 4) * count);  // The last three rows are for constants.
   const auto row = [&](size_t index) { return table.data() + index * count; };
@@ -55,6 +68,7 @@ std::vector<double> Region::operator()(std::span<const double> x, size_t channel
       operands[k] = values;
     }
     Evaluate(node, operands, row(RowOf(id)), count);
+    for (double& y : std::span(row(RowOf(id)), rounds ? count : 0)) y = Rounded(y, node.epsilon);
   }
   std::vector<double> product(count, 1);
   for (const int factor : factors_) {

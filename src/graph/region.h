@@ -16,7 +16,9 @@ class Region {
   size_t channels() const { return channels_; }
   int axis() const { return axis_; }
 
-  std::vector<double> operator()(std::span<const double> x, size_t channel) const;
+  // In f64, or with `rounds` to each node's own precision.
+  std::vector<double> operator()(std::span<const double> x, size_t channel,
+                                 bool rounds = false) const;
   std::vector<double> Constants(size_t channel) const;
 
   // Equal for two regions that compute the same thing the same way.

@@ -4,8 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "graph/match.h"
-#include "graph/region.h"
+#include "graph/guards.h"
 
 namespace selfgate::graph {
 namespace {
@@ -102,7 +101,7 @@ class Finder {
   // A product of several variables, such as (g · up) · sigmoid(g), may hide an activation.
   std::optional<Site> InProduct(int output) {
     constexpr size_t kMostFactors = 6;
-    if (graph_[output].op != Op::kMul) return std::nullopt;
+    if (graph_[output].op != Op::kMul || graph_[output].IsInner()) return std::nullopt;
     std::vector<int> products{output};
     std::vector<int> factors;
     for (size_t next = 0; next < products.size(); ++next) {
@@ -118,7 +117,8 @@ class Finder {
         const int input = sources_.Common(factors[i], factors[j]);
         auto site =
             input == kNone ? std::nullopt : Recognise(input, {factors[i], factors[j]}, kNone);
-        if (!site) continue;
+        if (!site || std::ranges::any_of(factors, [&](int id) { return graph_[id].IsInner(); }))
+          continue;
         site->output = output;
         site->nodes.insert(site->nodes.end(), products.begin(), products.end());
         std::ranges::sort(site->nodes);
@@ -156,15 +156,40 @@ class Finder {
     }
     site.rounded =
         std::ranges::any_of(site.nodes, [&](int id) { return graph_[id].op == Op::kRound; });
-    const bool named = fits.size() == 1 ? Widen(site, fits[0], tolerance)
+    const bool named = fits.size() == 1 ? Widen(site, factors, fits[0], tolerance)
                                         : NameChannels(site, fits, region->axis(), tolerance);
-    if (named || Wrap(site, fits, region->axis(), tolerance)) return site;
-    return std::nullopt;
+    if (!named && !Wrap(site, fits, region->axis(), tolerance)) return std::nullopt;
+    const Likeness likeness = LikenessOfSite(site, factors, tolerance);
+    if (likeness == Likeness::kGuarded) return std::nullopt;
+    site.exact = likeness == Likeness::kExact &&
+                 std::ranges::none_of(site.nodes, [&](int id) { return graph_[id].uncertain; });
+    return site;
+  }
+
+  // A site also has to begin and end on values that the framework has. One with no output yet is
+  // the product of `factors`.
+  Likeness LikenessOfSite(const Site& site, const std::vector<int>& factors, double tolerance) {
+    const bool whole = site.output != kNone;
+    if (graph_[site.input].IsInner() || (whole && graph_[site.output].IsInner()))
+      return Likeness::kGuarded;
+    const auto region =
+        Region::Between(graph_, site.input, whole ? std::vector{site.output} : factors);
+    if (!region) return Likeness::kGuarded;
+    Likeness worst = Likeness::kExact;
+    for (size_t c = 0; c < region->channels(); ++c) {
+      const Fit fit{site.beta.values.empty() ? site.activation : swish(site.beta[c]),
+                    site.before.scale[c], site.before.shift[c], site.after.scale[c],
+                    site.after.shift[c]};
+      const auto [known, added] = likenesses_.try_emplace({region->Signature(c), site.IsWrapped()});
+      if (added) known->second = LikenessOf(graph_, *region, c, fit, tolerance);
+      worst = std::min(worst, known->second);
+    }
+    return worst;
   }
 
   // Takes in the scalar steps around a site where that makes it a plain activation, or another one:
   // relu6(x + 3) / 6 is hardsigmoid.
-  bool Widen(Site& site, const Fit& core, double tolerance) const {
+  bool Widen(Site& site, const std::vector<int>& factors, const Fit& core, double tolerance) {
     constexpr size_t kMostSteps = 3;
     const auto is_step = [&](int id) {
       const std::optional<Line> line =
@@ -179,7 +204,12 @@ class Finder {
       std::vector<int> after;
       for (int output = site.output;;) {
         const std::optional<Activation> f = Unwrapped(fit, tolerance);
-        if (f && (!best || IsBetterName(*f, *best))) {
+        const auto is_plain = [&] {
+          Site tried;
+          std::tie(tried.activation, tried.input, tried.output) = std::tie(*f, input, output);
+          return LikenessOfSite(tried, factors, tolerance) != Likeness::kGuarded;
+        };
+        if (f && (!best || IsBetterName(*f, *best)) && is_plain()) {
           std::tie(best, best_before, best_after) = std::tie(f, before, after);
         }
         output = output == kNone ? kNone : graph_.OnlyUser(output);
@@ -224,10 +254,15 @@ class Finder {
   }
 
   // A scaled or shifted curve is still a site. Straight pieces are then just a clamp or a maximum.
-  static bool Wrap(Site& site, const std::vector<Fit>& fits, int axis, double tolerance) {
+  static bool Wrap(Site& site, std::vector<Fit> fits, int axis, double tolerance) {
     const int kind = fits[0].f.kind;
     if (kind == SELFGATE_HARDSIGMOID || kind == SELFGATE_RELU || kind == SELFGATE_LEAKY_RELU)
       return false;
+    // 1 - sigmoid(x) would lose the small values that sigmoid(-x) keeps.
+    for (Fit& fit : fits) {
+      if (kind == SELFGATE_SIGMOID && std::abs(fit.c + fit.d) < std::abs(fit.d))
+        fit = {fit.f, -fit.a, -fit.b, -fit.c, fit.d + fit.c};
+    }
     const auto gather = [&](double Fit::*part, double neutral) {
       PerChannel numbers{{}, axis};
       for (const Fit& fit : fits)
@@ -261,6 +296,7 @@ class Finder {
   Sources sources_;
   std::vector<bool> claimed_;
   std::unordered_map<std::string, std::optional<Fit>> fits_;
+  std::map<std::pair<std::string, bool>, Likeness> likenesses_;  // By region, and whether wrapped.
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ struct Site {
   double residual = 0;
   bool sealed = true;    // Only its output is used elsewhere.
   bool rounded = false;  // Quantization inside it makes it only nearly this function.
+  bool exact = true;     // Any other spelling of it gives the same result, on NaN too.
 
   bool IsWrapped() const { return before.Steps() + after.Steps() > 0; }
 };

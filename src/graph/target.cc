@@ -1,5 +1,8 @@
 #include "graph/target.h"
 
+#include "graph/guards.h"
+#include "math/activations.h"
+
 namespace selfgate::graph {
 namespace {
 
@@ -44,10 +47,15 @@ int Target::Best(const Activation& f, bool per_channel, int version) const {
 
 std::vector<int> PlanSpellings(const Graph& graph, std::span<const Site> sites,
                                const Target& target, int version) {
+  const std::vector<Exposure> exposures = ExposuresOf(graph);
   std::vector<int> plan;
   for (const Site& site : sites) {
-    const int best =
-        site.rounded ? kNone : target.Best(site.activation, !site.beta.values.empty(), version);
+    // Spellings differ in how far down they follow a tail, and a logarithm would show it.
+    const bool shows_tail = exposures[site.output] == Exposure::kMagnified &&
+                            math::Activations::kSmooth[site.activation.kind];
+    const int best = site.rounded || !site.exact || shows_tail
+                         ? kNone
+                         : target.Best(site.activation, !site.beta.values.empty(), version);
     // Runtimes have few operations in f64, so a spelling that runs there is left as it is.
     const bool is_double = graph[site.output].epsilon < 1e-10;
     const bool respell =

@@ -58,6 +58,8 @@ void CheckSite(const Graph& graph, const Site& site) {
   Require(std::ranges::is_sorted(site.nodes) && site.nodes.back() == site.output &&
               site.input < site.nodes[0],
           "a site's nodes lie between its input and its output");
+  Require(!graph[site.input].IsInner() && !graph[site.output].IsInner(),
+          "a site begins and ends on values that the framework has");
   const std::optional<Region> region =
       site.multipliers.empty() ? Region::Between(graph, site.input, {site.output}) : std::nullopt;
   if (!region || !site.beta.values.empty()) return;
@@ -102,7 +104,7 @@ void Analyse(Choices& choose) {
   const Target target{
       {"Mul", "Add"}, {{SELFGATE_SILU, {"Mul", "Add"}, 1, true}}, choose.Below(2) == 0};
   PlanSpellings(graph, sites, target, 1);
-  PlanFolds(graph, sites, target);
+  PlanFolds(graph, sites, target, [](int) { return 1.0; });
   PlanFusions(graph, sites);
   PlanRepair(graph, sites);
   PlanIntegerRuns(graph, sites, target.ops, {SELFGATE_SILU});

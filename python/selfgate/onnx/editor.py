@@ -39,6 +39,18 @@ class Names:
                 return name
 
 
+def name_every_node(model: Model) -> set[str]:
+    """The profile knows nodes only by name."""
+    names, seen = Names(model), set()
+    for graph in all_graphs(model.proto.graph):
+        for node in graph.node:
+            node.name = node.name or node.output[0]
+            if node.name in seen:
+                node.name = names.fresh(node.op_type)
+            seen.add(node.name)
+    return seen
+
+
 class Editor:
     """New nodes gather in `pending`, until `replace` puts them where an old one was."""
 
@@ -128,6 +140,10 @@ class Editor:
         )
         assert kernel is not None
         return layer.read(kernel, bias)
+
+    def gain_of(self, number: int) -> float:
+        kernel = self.weights(self.scope.layers[number]).kernel
+        return float(np.linalg.norm(kernel, axis=(2, 3)).max())
 
     def set_weights(self, layer: Layer, weights: Weights) -> None:
         """As new constants, since others may share the old."""

@@ -1,7 +1,7 @@
 """The input that a model is run on: the user's data, or else made-up values."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -113,14 +113,22 @@ def feeds_for(
     raise ValueError(f"made-up input does not suit the model; {advice}. {failures[-1]}")
 
 
-def runnable(session: Session, feeds: Sequence[Feed]) -> Iterator[Feed]:
-    """Those that the model accepts. A flag's other branch, say, may need other shapes."""
+def facts_of(feeds: Sequence[Feed]) -> dict[str, Any]:
+    """What a report says of the user's data."""
+    return feeds.facts() if isinstance(feeds, Samples) else {}
+
+
+def runs_of(session: Session, feeds: Iterable[Feed]) -> Iterator[tuple[Feed, dict[str, Any]]]:
+    """Skips what the model does not accept. A flag's other branch, say, may need other shapes."""
     for feed in feeds:
         try:
-            session(feed)
+            yield feed, session(feed)
         except ValueError:
             continue
-        yield feed
+
+
+def runnable(session: Session, feeds: Iterable[Feed]) -> list[Feed]:
+    return [feed for feed, _ in runs_of(session, feeds)]
 
 
 def varied(feed: Feed, variations: Sequence[Variation]) -> list[Feed]:

@@ -1,16 +1,16 @@
 """`selfgate inspect`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from selfgate import sites as public
 from selfgate._core.adapters import Site, describe
-from selfgate.onnx.data import Images, Shapes
-from selfgate.onnx.editor import Names
-from selfgate.onnx.feeds import feeds_for
-from selfgate.onnx.files import Model, Source, load
+from selfgate.onnx.data import Feed, Images, Shapes
+from selfgate.onnx.editor import name_every_node
+from selfgate.onnx.feeds import facts_of, feeds_for
+from selfgate.onnx.files import Source, load
 from selfgate.onnx.prepare import prepare
-from selfgate.onnx.protos import all_graphs
 from selfgate.onnx.runtime import Profile, Session, profile
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
@@ -50,18 +50,6 @@ def _share_out(sites: list[dict[str, Any]], time: float) -> None:
         site["time_share"] = time * site["elements"] / elements
 
 
-def name_every_node(model: Model) -> set[str]:
-    """The profile knows nodes only by name."""
-    names, seen = Names(model), set()
-    for graph in all_graphs(model.proto.graph):
-        for node in graph.node:
-            node.name = node.name or node.output[0]
-            if node.name in seen:
-                node.name = names.fresh(node.op_type)
-            seen.add(node.name)
-    return seen
-
-
 def inspect(
     model: Source,
     target: Source = "onnxruntime",
@@ -74,10 +62,12 @@ def inspect(
     chosen, prepared = load_target(target), prepare(load(model))
     known = name_every_node(prepared)
     times: Profile = {}
+    feeds: Sequence[Feed] = ()
     not_run = None if run else "not asked to"
     try:
         if run:
-            times = profile(prepared, feeds_for(Session(prepared), data, shapes, images)[0])
+            feeds = feeds_for(Session(prepared), data, shapes, images)
+            times = profile(prepared, feeds[0])
     except ValueError as error:
         if data is not None or shapes:
             raise
@@ -91,4 +81,4 @@ def inspect(
         for site in scope.sites
     ]
     _share_out(sites, sum(share for name, (share, _) in times.items() if name not in known))
-    return {"target": chosen.name, "sites": sites, "not_run": not_run}
+    return {"target": chosen.name, "sites": sites, "not_run": not_run, **facts_of(feeds)}

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from selfgate.onnx import rewrite
-from selfgate.onnx.comparison import compare, summaries
+from selfgate.onnx.comparison import Trial, check
 from selfgate.onnx.data import Images, Shapes
-from selfgate.onnx.feeds import feeds_for
+from selfgate.onnx.feeds import facts_of, feeds_for
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.inspection import site_name
 from selfgate.onnx.prepare import prepare, restore_interface
@@ -15,12 +15,9 @@ from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.onnx.target import Target, load_target
 from selfgate.onnx.translate import scopes_of
 
-# A smaller gain cannot be told from noise.
-LEAST_GAIN = 1.01
-
 
 def rewritten(original: Model, target: Target) -> tuple[Model, rewrite.Changes, list[str]]:
-    """The same function for the target, what changed, and what the target still cannot take."""
+    """The same function for the target, what changed, and any warnings."""
     changes: rewrite.Changes = Counter()
     model = rewrite.raise_opset(prepare(original), target, changes)
     rewrite.respell(model, target, changes)
@@ -36,8 +33,7 @@ def rewritten(original: Model, target: Target) -> tuple[Model, rewrite.Changes, 
             f"{target.raises_opset_to}"
         )
     rewrite.fold(model, target, changes)
-    restore_interface(model, original)
-    return model, changes, warnings
+    return model, changes, warnings + restore_interface(model, original)
 
 
 def optimize(
@@ -50,31 +46,26 @@ def optimize(
 ) -> dict[str, Any]:
     """Writes the same function, spelled for the target. If an output differs, writes nothing."""
     chosen, original = load_target(target), load(model)
-    with output_for(original, output, data) as destination:
+    with output_for(original, output, data, target) as destination:
         before = Session(original)
         feeds = feeds_for(before, data, shapes, images)
+        trial = Trial.widened(before, feeds, made_up=data is None)
         candidate, changes, warnings = rewritten(original, chosen)
-        after = Session(destination.stage(candidate if changes else original.copy()))
-        agreements = compare(before, after, feeds)
-        same = all(agreement.same for agreement in agreements.values())
-        times = milliseconds({"before": before, "after": after}, feeds[0])
-        if (
-            same
-            and changes
-            and chosen.name == "onnxruntime"
-            and times["before"] < LEAST_GAIN * times["after"]
-        ):
+        after = Session(load(destination.stage(candidate if changes else original.copy()).path))
+        result = check(before, after, trial)
+        if changes and result.not_compared and not result.differences:
+            warnings = ["the rewrite could not be checked in full, so it was dropped; try --data"]
             changes.clear()
-            destination.stage(original)
-        if not changes:
-            times["after"] = times["before"]
-        if same:
+            destination.stage(original.copy())
+        times = milliseconds({"before": before} | ({"after": after} if changes else {}), feeds[0])
+        if not result.differences:
             destination.commit()
     return {
         "target": chosen.name,
-        "written": str(output) if same else None,
+        "written": None if result.differences else str(output),
         "changes": [{"change": change, "count": count} for change, count in changes.items()],
-        "outputs": summaries(agreements),
-        "milliseconds": times,
+        **result.report(),
+        "milliseconds": {"before": times["before"], "after": times["before"]} | times,
         "warnings": warnings,
+        **facts_of(feeds),
     }

@@ -52,12 +52,19 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def reads(node: NodeProto) -> list[str]:
-    """Its inputs, and every name that its subgraphs use."""
+    """Its inputs, and what its subgraphs take from outside."""
     names = list(node.input)
     for inner in subgraphs_of(node):
-        names += [name for each in inner.node for name in reads(each)]
-        names += [output.name for output in inner.output]
+        names += reads_of(inner)
     return names
+
+
+def reads_of(graph: GraphProto) -> list[str]:
+    """The names that it takes from the graphs around it."""
+    own = {each.name for each in (*graph.input, *graph.initializer)}
+    own.update(name for node in graph.node for name in node.output)
+    names = [name for node in graph.node for name in reads(node)]
+    return [name for name in (*names, *(each.name for each in graph.output)) if name not in own]
 
 
 def replace_all(field: Any, items: list[Any]) -> None:

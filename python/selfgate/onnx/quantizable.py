@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from selfgate.onnx.editor import name_every_node
 from selfgate.onnx.files import Model
-from selfgate.onnx.inspection import name_every_node
 from selfgate.onnx.optimization import rewritten
 from selfgate.onnx.prepare import prepare, with_opset
 from selfgate.onnx.protos import attributes_of, opset_of, replace_all

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from selfgate._core.adapters import check_budget
+from selfgate.errors import CheckFailed
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.holdout import Holdout
@@ -14,7 +15,7 @@ from selfgate.onnx.quantizable import quantizable
 from selfgate.onnx.quantizer import Quantizer, run_quantizer
 from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.onnx.target import load_target
-from selfgate.swapping import most_within, summary, worst_error
+from selfgate.swapping import REPORTING, error_bound, most_within, require_budget, summary
 from selfgate.terminal import progress
 
 MOST_GROUPS = 16
@@ -30,7 +31,7 @@ def _within_budget(
     def attempt(groups: list[list[str]]) -> tuple[tuple[Model, list[str]], float]:
         layers = [layer for group in groups for layer in group]
         model = quantizer(layers)
-        return (model, layers), worst_error(holdout.measure(model, choosing))
+        return (model, layers), error_bound(holdout.measure(model, choosing))
 
     layers = list(quantizer.runs)
     whole, error = attempt([layers])
@@ -56,31 +57,30 @@ def quantize(
         raise ValueError("quantizing needs --data, to find each tensor's range")
     check_budget(budget)
     chosen, original = load_target(target), load(model)
-    with output_for(original, output, data) as destination:
+    with output_for(original, output, data, target) as destination:
         holdout = Holdout(original, data, shapes, images)
         ready = quantizable(original, chosen)
         quantizer = Quantizer(ready, chosen, holdout.fitting)
         found = _within_budget(quantizer, holdout, budget)
         if not found:
-            raise ValueError(f"no layer can be quantized within the budget {budget}")
+            raise CheckFailed(f"no layer can be quantized within the budget {budget}")
         result, layers = found
-        restore_interface(result, original)
-        models = {
-            "selfgate": destination.stage(result),
-            "optimized float": rewritten(original, chosen)[0],
-        }
+        warnings = restore_interface(result, original)
+        written = load(destination.stage(result).path)
+        measured = {"selfgate": holdout.measure(written, REPORTING)}
+        require_budget(measured["selfgate"], budget)
+        models = {"selfgate": written, "optimized float": rewritten(original, chosen)[0]}
         # The defaults hold every sample's tensors in memory, and fail on some models.
         with contextlib.suppress(ValueError):
             defaults = run_quantizer(original, holdout.fitting[: 4 * SEARCH_SAMPLES])
-            Session(defaults)(holdout.held_back[0])
+            measured["quantizer's defaults"] = holdout.measure(defaults, REPORTING)
             models["quantizer's defaults"] = defaults
         sessions = {name: Session(each) for name, each in {"float": original, **models}.items()}
         times = milliseconds(sessions, holdout.held_back[0])
         rows = [
             {"name": name, "model": kind, **summary(fidelity)}
-            for kind, each in models.items()
-            if kind != "optimized float"
-            for name, fidelity in holdout.measure(each, slice(1, None, 2)).items()
+            for kind, fidelities in measured.items()
+            for name, fidelity in fidelities.items()
         ]
         destination.commit()
     return {
@@ -91,4 +91,6 @@ def quantize(
         "outputs": rows,
         "milliseconds": times,
         "faster": times["selfgate"] < min(times["float"], times["optimized float"]),
+        "warnings": warnings,
+        **holdout.facts,
     }

@@ -19,7 +19,7 @@ from selfgate._core.adapters import Statistics, best_range, image_of
 from selfgate.onnx.data import Feed
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.files import Model
-from selfgate.onnx.protos import replace_all
+from selfgate.onnx.protos import replace_all, sort_nodes
 from selfgate.onnx.runtime import ALL_THREADS, Session
 from selfgate.onnx.target import Target
 from selfgate.onnx.translate import Scope
@@ -52,7 +52,9 @@ def run_quantizer(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
         with tempfile.TemporaryDirectory() as folder:
             source = model.copy().write(Path(folder, "float.onnx"), bool(model.data_files()))
             quantize_static(source.path, Path(folder, "int8.onnx"), _Reader(feeds), **options)
-            return replace(model, proto=onnx.load(Path(folder, "int8.onnx")))
+            proto = onnx.load(Path(folder, "int8.onnx"))
+            sort_nodes(proto.graph)  # It overlooks what subgraphs read.
+            return replace(model, proto=proto)
     except Exception as error:  # Its exceptions share no narrower base.
         raise ValueError(f"ONNX Runtime's quantizer failed: {error}") from None
     finally:

@@ -24,6 +24,7 @@ def _function(site: dict[str, Any]) -> str:
 
 
 def show_inspect(result: dict[str, Any]) -> None:
+    show_remarks(result)
     sites = result["sites"]
     if not sites:
         return say("No activation was found.")
@@ -69,6 +70,29 @@ def show_outputs(outputs: list[dict[str, Any]]) -> None:
     )
 
 
+def show_check(result: dict[str, Any]) -> None:
+    show_outputs(result["outputs"])
+    for difference in result["differences"]:
+        say(f"Differs: {difference}.")
+    for gap in result["not_compared"]:
+        say(f"Not compared: {gap}.")
+
+
+def skipped_data(facts: dict[str, Any]) -> list[str]:
+    return [
+        f"Samples read: {facts['samples']}. Skipped: {len(facts['skipped'])}, first "
+        f"{first.get('path') or first['what']}, as {first['why']}."
+        for first in facts.get("skipped", [])[:1]
+    ]
+
+
+def show_remarks(result: dict[str, Any]) -> None:
+    for sentence in skipped_data(result):
+        say(sentence)
+    for warning in result.get("warnings", ()):
+        say(f"Warning: {warning}.")
+
+
 def show_time(times: dict[str, float]) -> None:
     before, after = times["before"], times["after"]
     say(
@@ -80,14 +104,15 @@ def show_time(times: dict[str, float]) -> None:
 def show_optimize(result: dict[str, Any]) -> None:
     if result["changes"]:
         show_table(["Change", "Count"], (row.values() for row in result["changes"]))
-    show_outputs(result["outputs"])
-    for warning in result["warnings"]:
-        say(f"Warning: {warning}.")
+    show_check(result)
+    show_remarks(result)
     if not result["written"]:
         say("The outputs differ, so nothing was written.")
     elif result["changes"]:
         show_time(result["milliseconds"])
         say(f"Wrote {result['written']}.")
+    elif result["not_compared"]:
+        say(f"Wrote the model unchanged to {result['written']}.")
     else:
         say(
             f"Nothing can be gained for {result['target']}. Wrote the model unchanged to "
@@ -96,7 +121,8 @@ def show_optimize(result: dict[str, Any]) -> None:
 
 
 def show_diff(result: dict[str, Any]) -> None:
-    show_outputs(result["outputs"])
+    show_check(result)
+    show_remarks(result)
     if parting := result["first_difference"]:
         how = (
             parting.get("mismatch")
@@ -106,18 +132,23 @@ def show_diff(result: dict[str, Any]) -> None:
             f"They part at '{parting['name']}', from the {parting['op']} node "
             f"'{parting['node']}': {how}."
         )
+    elif result["differences"]:
+        say("The models differ.")
+    elif result["same"]:
+        say("The models agree.")
     else:
-        say("The models agree." if result["same"] else "The models differ.")
+        say("No difference was found, but part of the models was not compared. Try --data.")
 
 
 def _show_fidelity(rows: list[dict[str, Any]], key: str) -> None:
     show_table(
-        ["On held-back data", "Output", "SQNR dB", "Cosine", "Top-1 agreement"],
+        ["On held-back data", "Output", "SQNR dB", "Worst channel", "Cosine", "Top-1 agreement"],
         (
             [
                 row[key],
                 row["name"],
                 number(row["sqnr_db"], ".1f"),
+                number(row["worst_channel_sqnr_db"], ".1f"),
                 number(row["cosine"], ".4f"),
                 number(row["top1_agreement"], ".1%"),
             ]
@@ -148,8 +179,7 @@ def show_swap(result: dict[str, Any]) -> None:
         _show_fidelity(result["outputs"], "swap")
     if result["kept"] == "plain" and any(row["swap"] == "repaired" for row in result["outputs"]):
         say("The repair did no better, so it was dropped.")
-    for warning in result["warnings"]:
-        say(f"Warning: {warning}.")
+    show_remarks(result)
     show_time(result["milliseconds"])
     say(f"Wrote the {result['kept']} swap to {result['written']}.")
 
@@ -165,6 +195,7 @@ def show_quantize(result: dict[str, Any]) -> None:
         ["One thread of ONNX Runtime", "ms"],
         ((name, f"{time:.3g}") for name, time in result["milliseconds"].items()),
     )
+    show_remarks(result)
     if not result["faster"]:
         say("INT8 is no faster than float on this CPU.")
     say(f"Wrote {result['written']}.")

@@ -90,7 +90,7 @@ def fold(model: Model, target: Target, changes: Changes) -> None:
     for scope in scopes_of(model):
         editor = Editor(scope, names)
         lines: defaultdict[int, dict[str, Line]] = defaultdict(dict)
-        for each in target.core.plan_folds(scope.graph, scope.sites):
+        for each in target.core.plan_folds(scope.graph, scope.sites, editor.gain_of):
             editor.dtype = scope.dtype(scope.name_of[each.output])
             _write_what_is_left(editor, each)
             if each.into_producer.steps:

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from selfgate import Activation, repair
 from selfgate._core import adapters
+from selfgate.errors import CheckFailed
+from selfgate.onnx.comparison import Trial, check
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.feeds import feeds_for
@@ -24,8 +26,10 @@ from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
 from selfgate.repair import Repair
 from selfgate.sites import Choice, Where, choose_some
-from selfgate.swapping import Outcome, swap_and_repair
+from selfgate.swapping import REPORTING, WHOLE, Outcome, require_budget, swap_and_repair
 from selfgate.terminal import progress
+
+SPELLING_SAMPLES = 4
 
 
 def _for_repair(layer: Layer, editor: Editor) -> repair.Layer:
@@ -60,8 +64,11 @@ class OnnxSwapper:
                     raise ValueError(
                         f"site '{self.sites[position].name}' is quantized; swap the float model"
                     )
-                best = self._target.core.best(choice[position], False, opset_of(model.proto))
-                write_site(editor, site, choice[position], self._target.spellings[best])
+                # Runtimes have little but arithmetic in f64.
+                is_double = scope.dtype(scope.name_of[site.output]) == TensorProto.DOUBLE
+                target = load_target("portable") if is_double else self._target
+                best = target.core.best(choice[position], False, opset_of(model.proto))
+                write_site(editor, site, choice[position], target.spellings[best])
             editor.commit()
             first += len(scope.sites)
         return model
@@ -151,7 +158,7 @@ def swap(
         raise ValueError("a swap needs --data to repair the model; --plain swaps without a repair")
     if plain and budget is not None:
         raise ValueError("--budget measures repaired swaps, so it cannot go with --plain")
-    with output_for(original, output, data) as destination:
+    with output_for(original, output, data, target) as destination:
         holdout = None if data is None else Holdout(original, data, shapes, images)
         swapper = OnnxSwapper(original, holdout)
         choice = choose_some(swapper.sites, new, where)
@@ -160,19 +167,29 @@ def swap(
             if plain
             else swap_and_repair(swapper, choice, budget)
         )
-        if plain and holdout:
-            outcome.measured["plain"] = holdout.measure(outcome.model)
         result, _, warnings = rewritten(outcome.model, chosen_target)
-        restore_interface(result, original)
-        sessions = {"before": Session(original), "after": Session(destination.stage(result))}
-        feed = (
-            holdout.held_back if holdout else feeds_for(sessions["before"], None, shapes, None)
-        )[0]
-        times = milliseconds(sessions, feed)
+        warnings += restore_interface(result, original)
+        written = load(destination.stage(result).path)
+        sessions = {"before": Session(original), "after": Session(written)}
+        feeds = (
+            holdout.held_back if holdout else feeds_for(sessions["before"], None, shapes, images)
+        )
+        spelled = check(Session(outcome.model), sessions["after"], Trial(feeds[:SPELLING_SAMPLES]))
+        if spelled.differences:
+            raise CheckFailed(
+                f"spelling the model for {chosen_target.name} changes {spelled.differences[0]}"
+            )
+        if holdout:
+            part = WHOLE if budget is None else REPORTING
+            outcome.measured[outcome.kept] = holdout.measure(written, part)
+        if budget is not None:
+            require_budget(outcome.measured[outcome.kept], budget)
+        times = milliseconds(sessions, feeds[0])
         destination.commit()
     return {
         "written": str(output),
         **outcome.report(swapper.sites),
         "milliseconds": times,
         "warnings": warnings,
+        **(holdout.facts if holdout else {}),
     }

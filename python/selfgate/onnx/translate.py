@@ -73,9 +73,13 @@ class Scope:
         self._moves: dict[object, int] = {}
         self._uses = Counter(name for node in self.nodes for name in node.input)
 
-        overridable = {each.name for each in proto.input}
+        # A subgraph's input may hide an outer name.
+        inputs = {each.name for each in proto.input}
+        if not inputs.isdisjoint(self.tensors):
+            visible = {name: each for name, each in self.tensors.items() if name not in inputs}
+            self.tensors = ChainMap({}, visible)
         self.tensors.update(
-            {each.name: each for each in proto.initializer if each.name not in overridable}
+            {each.name: each for each in proto.initializer if each.name not in inputs}
         )
         self.types.update(
             {each.name: each for each in (*proto.input, *proto.value_info, *proto.output)}
@@ -98,13 +102,13 @@ class Scope:
         return shape_of(self.types[name]) if name in self.types else None
 
     def dtype(self, name: str) -> int:
+        """A value whose dtype is unknown is read as f32, and never rewritten."""
+        return self._declared(name) or TensorProto.FLOAT
+
+    def _declared(self, name: str) -> int:
         if name not in self._dtypes:
             declared = self.types[name].type.tensor_type.elem_type if name in self.types else 0
-            self._dtypes[name] = (
-                self.tensors[name].data_type
-                if name in self.tensors
-                else declared or TensorProto.FLOAT
-            )
+            self._dtypes[name] = self.tensors[name].data_type if name in self.tensors else declared
         return self._dtypes[name]
 
     def _number(self, name: str) -> int:
@@ -131,6 +135,8 @@ class Scope:
                 epsilon = EPSILONS.get(self.dtype(inputs[1]))
             if epsilon:
                 number = self._known_op(op, node, inputs, epsilon)
+            if number is not None and not self._declared(outputs[0]):
+                self.graph.mark_uncertain(number)
         if number is None:
             sources = [self._number(name) for name in inputs if name and name not in self.tensors]
             number = self.graph.add(Op.BLEND if op in BLENDS else Op.OPAQUE, sources, op)
@@ -175,12 +181,16 @@ class Scope:
         if op in LAYERS:
             return self._layer(node, inputs, epsilon)
         if op in SCALAR_OPS:
-            if (len(inputs) != 2 and op in ("Sum", "Min", "Max")) or self._constant_widens(inputs):
+            widens = self._constant_widens(inputs)
+            if (len(inputs) != 2 and op in ("Sum", "Min", "Max")) or widens:
                 return None
             operands = [self._number(name) for name in inputs]
-            return self.graph.add(
+            number = self.graph.add(
                 SCALAR_OPS[op], operands[::-1] if "Greater" in op else operands, op, epsilon
             )
+            if widens is None:
+                self.graph.mark_uncertain(number)
+            return number
         x, attributes = self._number(inputs[0]), attributes_of(node)
         if op in ACTIVATIONS and len(inputs) == 1:
             name, parameters = ACTIVATIONS[op]
@@ -189,7 +199,12 @@ class Scope:
                 name, **{ours: attributes.get(*theirs) for ours, theirs in parameters.items()}
             )
             return self.graph.add_activation(f, x, op, epsilon)
-        if op in ("Cast", "CastLike") and self.dtype(inputs[0]) == attributes.get(
+        if op == "PRelu" and inputs[1] in self.tensors:
+            slopes = np.unique(self.array(inputs[1]))
+            if len(slopes) == 1 and np.isfinite(slopes[0]):
+                f = Activation("leaky_relu", slope=float(slopes[0]))
+                return self.graph.add_activation(f, x, op, epsilon)
+        if op in ("Cast", "CastLike") and self._declared(inputs[0]) == attributes.get(
             "to", self.dtype(inputs[-1])
         ):
             return self.graph.add(Op.IDENTITY, [x], op, epsilon)
@@ -212,18 +227,21 @@ class Scope:
             return self.graph.add(Op.NORM, [x], op, epsilon)
         return None
 
-    def _constant_widens(self, inputs: list[str]) -> bool:
-        """Whether a constant broadcasts its partner to another shape, which no activation does."""
+    def _constant_widens(self, inputs: list[str]) -> bool | None:
+        """Whether a constant broadcasts its partner to another shape, which no activation does.
+        None if that depends on a size that is known only when the model runs."""
+        answer: bool | None = False
         for constant in filter(self.tensors.__contains__, inputs):
             dims = self.tensors[constant].dims
-            for other in inputs if dims else ():
-                shape = None if other in self.tensors else self.shape(other)
+            for other in (name for name in inputs if dims and name not in self.tensors):
+                shape = self.shape(other)
                 pairs = zip(dims[::-1], (shape or [])[::-1], strict=False)
-                if shape is not None and (
-                    len(dims) > len(shape) or any(a > 1 == b for a, b in pairs)
-                ):
+                met = [theirs for own, theirs in pairs if own > 1]
+                if shape is not None and (len(dims) > len(shape) or 1 in met):
                     return True
-        return False
+                if None in met or (shape is None and list(dims) != [1]):
+                    answer = None
+        return answer
 
     def _clip(self, x: int, inputs: list[str], attributes: dict[str, Any], epsilon: float) -> int:
         bounds = []
