@@ -1,20 +1,74 @@
 """Reads NumPy files without unpickling anything."""
 
+import tempfile
+import weakref
 import zipfile
+import zlib
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from selfgate.saving import writing
+
 Array = NDArray[Any]
+SUFFIXES = (".npy", ".npz")
+SIGNATURES = (np.lib.format.MAGIC_PREFIX, b"PK")
+# RuntimeError is an archive that is encrypted, or compressed in an unknown way.
+DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def load_arrays(path: Path) -> Array | dict[str, Array]:
-    """One mapped array from a .npy, or the named arrays of a .npz."""
+def is_numpy_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() in SUFFIXES or file.read(8).startswith(SIGNATURES)
+
+
+def _members(archive: Any, keys: Collection[str]) -> dict[str, Array]:
+    if keys and all(key in archive for key in keys):
+        return {key: archive[key] for key in keys}
+    arrays = {}
+    for key in archive:
+        try:
+            arrays[key] = archive[key]
+        except ValueError as error:
+            if key in keys or len(archive) == 1 or "pickle" not in str(error):
+                raise
+    return {key: each for key, each in arrays.items() if isinstance(each, np.ndarray)}
+
+
+def load_arrays(path: Path, keys: Collection[str] = ()) -> Array | dict[str, Array]:
+    """One mapped array from a .npy. From a .npz, its `keys`, or all its arrays if it lacks one."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return _members(loaded, keys)
+    except DAMAGE as error:
         cause = "it holds text or Python objects" if "pickle" in str(error) else error
         raise ValueError(f"{path} is not a complete NumPy file of numbers: {cause}") from error
+
+
+class Spool:
+    """Keeps arrays out of memory, in a nameless temporary file that can be read in any order."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this does.
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, array: Array) -> Callable[[], Array]:
+        """Returns what maps it again."""
+        with (
+            writing(Path(tempfile.gettempdir())),
+            open(self._file.fileno(), "ab", closefd=False) as end,
+        ):
+            offset = end.tell()
+            end.write(array.tobytes())
+        return partial(self._map, array.dtype, offset, array.shape)
+
+    def _map(self, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> Array:
+        return np.memmap(self._file, dtype, "r", offset, shape)

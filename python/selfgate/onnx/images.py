@@ -1,15 +1,118 @@
-"""Turns an image file into a model's input. Nothing about the model's preprocessing is guessed."""
+"""Turns pixels into a model's input. Nothing about the model's preprocessing is guessed."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from selfgate.npy import Array
 
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+WHITE = 255
+CHANNEL_COUNTS = (1, 3)
+# The deviation of photographs, with pixels from 0 to 1, lies well within these.
+UNIT_DEVIATIONS = (0.05, 1.0)
+# With pixels from 0 to 255, their mean is above this, and their deviation is not above that.
+LEAST_PIXEL_MEAN, MOST_PIXEL_DEVIATION = 64, 128
+
+
+class Layout(NamedTuple):
+    """How an input holds one image. None stands for a dynamic extent."""
+
+    channels: int | None
+    height: int | None
+    width: int | None
+    channels_last: bool
+
+
+def layout_of(shape: Sequence[int | None] | None) -> Layout | None:
+    """None if the shape is not that of an image, or of a batch of them."""
+    shape = [None] * 4 if shape is None else shape
+    if len(shape) not in (3, 4):
+        return None
+    first, middle, last = shape[-3:]
+    if last in CHANNEL_COUNTS and first not in CHANNEL_COUNTS:
+        return Layout(last, first, middle, True)
+    if first in CHANNEL_COUNTS or (first is None and len(shape) == 4):
+        return Layout(first, middle, last, False)
+    return None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion cuts off deeper pixels at 255."""
+    if image.mode not in ("I", "F") and not image.mode.startswith("I;16"):
+        return image
+    values = np.asarray(image)
+    low, high = values.min(), values.max()
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        values = values >> 8
+    elif image.mode == "F" and low >= 0 and high <= 1:
+        values = np.rint(values * WHITE)
+    elif not (low >= 0 and high <= WHITE and np.array_equal(values, np.rint(values))):
+        raise ValueError(
+            f"its 32-bit pixels run from {low:g} to {high:g}, so the value of white is unknown; "
+            "save it with 8 or 16 bits, or as floats from 0 to 1"
+        )
+    return Image.fromarray(values.astype(np.uint8))
+
+
+def _decode(file: Path, mode: str, in_brief: bool = False) -> Image.Image:
+    # Pillow's warnings are of metadata and transparency, which the model never sees.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with Image.open(file) as image:
+            if in_brief:
+                image.draft(None, (1, 1))
+            ImageOps.exif_transpose(image, in_place=True)
+            return _eight_bit(image).convert(mode)
+
+
+def why_unreadable(file: Path) -> str | None:
+    try:
+        _decode(file, "RGB", in_brief=True)
+    except UnidentifiedImageError:
+        if file.suffix.lower() in Image.registered_extensions():
+            return "it is a damaged image, or of an unsupported image type"
+        return "it is not a .npy, a .npz or an image of a supported type"
+    except MemoryError:
+        raise
+    except Exception as error:  # The decoders' exceptions share no narrower base.
+        return f"the image cannot be read: {error}"
+    return None
+
+
+def _spelled(numbers: Array, prefix: str = "") -> str:
+    return ",".join(f"{prefix}{number:.6g}" for number in numbers)
+
+
+def _check_units(mean: Array, scale: Array) -> None:
+    """Libraries publish their means and deviations for pixels from 0 to 1."""
+    least, most = UNIT_DEVIATIONS
+    unit_mean = mean.min() >= 0 and 0 < mean.max() < 1
+    # Beside no mean, one large scale may be meant, as for a model of 16-bit pixels.
+    standardises = unit_mean or mean.min() >= LEAST_PIXEL_MEAN or len(set(scale)) > 1
+
+    def scale_within(low: float, high: float) -> bool:
+        return bool(standardises and low < scale.min() and scale.max() <= high)
+
+    if scale_within(1 / most, 1 / least) or (unit_mean and (scale == 1).all()):
+        deviation = WHITE / scale
+    elif unit_mean and scale_within(least, most):
+        deviation = WHITE * scale
+    elif scale_within(1 / least, MOST_PIXEL_DEVIATION):
+        deviation = scale
+    elif unit_mean:
+        deviation = 1 / scale
+    else:
+        return
+    raise ValueError(
+        "input = (pixel - mean) * scale takes pixels from 0 to 255, not from 0 to 1, and a scale "
+        f"of 1 over their deviation; give --mean {_spelled(mean * WHITE if unit_mean else mean)} "
+        f"--scale {_spelled(deviation, '1/')}"
+    )
 
 
 @dataclass(frozen=True)
@@ -21,30 +124,61 @@ class Images:
     channel_order: str = "rgb"
     size: tuple[int, int] | None = None  # Height and width. The model's own, if it has fixed ones.
 
-    def read(self, file: Path, shape: list[int | None] | None) -> Array:
+    def changes_values(self) -> bool:
+        scales = self.scale is not None and np.any(np.not_equal(self.scale, 1))
+        return bool(scales or np.any(self.mean))
+
+    def require_data(self, data: object) -> None:
+        if data is None and (self.changes_values() or self.size or self.channel_order != "rgb"):
+            raise ValueError(
+                "--mean, --scale, --size and --channel-order describe --data, and there is none; "
+                "made-up input takes only --shape"
+            )
+
+    def check(self, channels: int | None) -> None:
+        """Refuses options that cannot be applied to pixels of that many channels."""
         if self.scale is None:
             raise ValueError(
                 "images need --scale, and perhaps --mean: input = (pixel - mean) * scale"
             )
         if self.channel_order not in ("rgb", "bgr"):
             raise ValueError(f"the channel order is '{self.channel_order}'; expected rgb or bgr")
-        *_, first, middle, last = [None] * 3 + (shape or [])
-        channels_last = last in (1, 3) and first not in (1, 3)
-        channels, height, width = (last, first, middle) if channels_last else (first, middle, last)
-        height, width = self.size or (height, width)
-        if not height or not width:
+        if self.channel_order == "bgr" and channels == 1:
+            raise ValueError("the model takes grey images, which have no --channel-order")
+        mean, scale = np.ravel(self.mean).astype(float), np.ravel(self.scale).astype(float)
+        if not {len(mean), len(scale)} <= {1, channels}:
+            others = f", or {channels}" if channels not in (None, 1) else ""
+            raise ValueError(f"the mean and scale need 1 value{others}")
+        if not (np.isfinite(mean).all() and np.isfinite(scale).all() and scale.all()):
+            raise ValueError("the mean and scale must be finite, and the scale must not be 0")
+        _check_units(mean, scale)
+
+    def fitted(self, layout: Layout) -> Layout:
+        """With every extent known."""
+        own = (layout.height, layout.width)
+        if self.size is None and None in own:
             raise ValueError("the model takes images of any size, so they need --size HEIGHT,WIDTH")
-        try:
-            with Image.open(file) as stored:
-                upright = ImageOps.exif_transpose(stored)
-                if upright.mode.startswith("I;16"):
-                    upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-                image = upright.convert("L" if channels == 1 else "RGB")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"cannot read the image {file}: {error}") from None
-        pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+        size = own if self.size is None else self.size
+        if np.shape(size) != (2,) or not all(extent and extent > 0 for extent in size):
+            raise ValueError(f"the size is {size}; expected a height and a width")
+        if any(fixed not in (None, given) for fixed, given in zip(own, size, strict=True)):
+            raise ValueError(
+                f"--size {size[0]},{size[1]} does not fit the model, which takes a height and "
+                f"width of {own[0] or '?'},{own[1] or '?'}"
+            )
+        return Layout(layout.channels or 3, size[0], size[1], layout.channels_last)
+
+    def normalised(self, pixels: Array, channels_last: bool) -> Array:
+        along = (-1,) if channels_last else (-1, 1, 1)
+        mean, scale = (np.array(each, float).reshape(along) for each in (self.mean, self.scale))
+        values: Array = (pixels - mean) * scale
+        return values
+
+    def read(self, file: Path, layout: Layout) -> Array:
+        assert layout.height and layout.width
+        image = _decode(file, "L" if layout.channels == 1 else "RGB")
+        resized = image.resize((layout.width, layout.height), Image.Resampling.BILINEAR)
+        pixels = np.atleast_3d(np.asarray(resized))
         pixels = pixels[..., ::-1] if self.channel_order == "bgr" else pixels
-        if not {np.size(self.mean), np.size(self.scale)} <= {1, pixels.shape[2]}:
-            raise ValueError(f"the mean and scale need 1 value, or {pixels.shape[2]}")
-        values: Array = (pixels - np.array(self.mean, float)) * self.scale
-        return values if channels_last else values.transpose(2, 0, 1)
+        values = self.normalised(pixels, channels_last=True)
+        return values if layout.channels_last else values.transpose(2, 0, 1)
