@@ -81,6 +81,7 @@ def test_a_full_disk(job):
     )
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1 and "File too large" in done.stderr
+    assert any(f"{place}/" in done.stderr for place in data.parent.parent.iterdir())
     check()
 
 

@@ -48,7 +48,7 @@ class Session:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(model.path.parent)
+            "session.model_external_initializers_file_folder_path", str(model.data_folder)
         )
         outputs = model.proto.graph.output
         own = [each.name for each in outputs]
