@@ -68,6 +68,7 @@ const Backend& BackendOf(const Named& array) {
 const Activation& CheckFloatCall(const Activation* f, const Operands& operands) {
   CheckFloatOperands(operands);
   CheckActivation(f, operands[0]);
+  CheckParametersAreSet(*f);
   return *f;
 }
 
@@ -266,6 +267,7 @@ selfgate_status selfgate_quantized_forward(const selfgate_activation* f, const s
     const Operands operands{1, 2, {{"q", q}, {"out", y}}};
     CheckByteOperands(operands);
     CheckActivation(f, *q);
+    CheckParametersAreSet(*f);
     const Backend& backend = BackendOf(operands.all[0]);
     const std::vector<uint8_t> tables = MakeTables(*f, operands, in, out, axis);
     if (tables.empty()) return;

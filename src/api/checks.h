@@ -8,6 +8,9 @@ namespace selfgate {
 // Parameters have to stay finite in the type that `x` is computed in.
 void CheckActivation(const Activation* f, const selfgate_view& x);
 
+// C zeroes the fields that an initializer leaves out. A zero β or leak still means something.
+void CheckParametersAreSet(const Activation& f);
+
 void CheckView(const Named& array);
 
 // One float dtype, shape and device; writable outputs that overlap nothing in part.

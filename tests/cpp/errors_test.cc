@@ -71,6 +71,20 @@ TEST_F(Errors, Parameters) {
   Expect(SELFGATE_BAD_ARGUMENT, "target is 'mmx'", [] { check(selfgate_set_target("mmx")); });
 }
 
+TEST_F(Errors, HardsigmoidWithItsParametersLeftOut) {
+  const Activation unset{SELFGATE_HARDSIGMOID, {}};
+  std::vector<uint8_t> q(6);
+  const double scale[] = {1};
+  const int32_t zero[] = {0};
+  Expect(SELFGATE_BAD_ARGUMENT, "both 0", [&] { forward(unset, x, y); });
+  Expect(SELFGATE_BAD_ARGUMENT, "both 0", [&] { backward(unset, x, x, y); });
+  Expect(SELFGATE_BAD_ARGUMENT, "both 0", [&] { gated(unset, x, x, y); });
+  Expect(SELFGATE_BAD_ARGUMENT, "both 0", [&] { affine_forward(unset, x, x, x, 0, y); });
+  Expect(SELFGATE_BAD_ARGUMENT, "both 0", [&] {
+    quantized_forward(unset, q, {scale, zero}, {scale, zero}, 0, q);
+  });
+}
+
 TEST_F(Errors, Quantization) {
   std::vector<uint8_t> q(6);
   const double good[] = {1}, bad[] = {0};
