@@ -25,6 +25,12 @@ bool IsNumpy(nb::handle object) {
   return PyArray_Check(object.ptr());
 }
 
+// Imports nothing: a library that is not loaded has no tensors.
+bool IsTensorOf(const char* library, nb::handle object) {
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), library);
+  return module && nb::hasattr(module, "Tensor") && nb::isinstance(object, module.attr("Tensor"));
+}
+
 [[noreturn]] void FailDtype(const char* name, const std::string& dtype) {
   Fail(SELFGATE_BAD_DTYPE, name, " has dtype ", dtype,
        "; selfgate takes float32, float64, float16 and bfloat16, and quantized int8 and uint8");
@@ -88,6 +94,19 @@ void* CurrentStream(nb::handle array, int device_type, int device_index) {
 
 }  // namespace
 
+// A view of such a tensor points at its offset from null. Linux nearly always puts real memory
+// higher than any offset, which spares most calls the question.
+bool LacksMemory(nb::handle object, const dlpack::Tensor& tensor) {
+  constexpr uint64_t kAboveAnyOffset = 1ULL << 46;
+  const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  if (address >= kAboveAnyOffset || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) > 0) {
+    return false;
+  }
+  if (tensor.data == nullptr) return true;
+  return nb::hasattr(object, "storage_offset") &&
+         address == nb::cast<uint64_t>(object.attr("storage_offset")()) * tensor.dtype.bits / 8;
+}
+
 void Array::Describe(const dlpack::Versioned& managed, const char* name) {
   Describe(managed.tensor, name);
   read_only = (managed.flags & dlpack::kReadOnly) != 0 ? 1 : 0;
@@ -102,6 +121,10 @@ void Array::Describe(const dlpack::Tensor& tensor, const char* name) {
   }
   if (tensor.ndim > SELFGATE_MAX_RANK) {
     Fail(SELFGATE_BAD_SHAPE, name, " has rank ", tensor.ndim, ", above ", SELFGATE_MAX_RANK);
+  }
+  if (LacksMemory(object_, tensor)) {
+    Fail(SELFGATE_BAD_ARGUMENT, name,
+         " has no memory: it is a ZeroTensor or a tracer's stand-in, or its storage was freed");
   }
   data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   dtype = DtypeOf(tensor.dtype, name);
@@ -122,9 +145,21 @@ void Array::AskForHugePages() const {
   madvise(static_cast<char*>(data) + lead, (bytes - lead) / kPage * kPage, MADV_HUGEPAGE);
 }
 
-AnyArray::AnyArray(nb::handle output, const char* name, const AnyArray& like) {
+AnyArray::AnyArray(nb::handle output, const char* name, const AnyArray& like)
+    : is_callers_(!output.is_none()) {
   Open(output.is_none() ? like.EmptyLike() : nb::borrow(output), name, true);
   if (output.is_none() && !IsNumpy(object_)) AskForHugePages();
+}
+
+// A graph that saved the old values then refuses its backward pass, as after any op in place.
+nb::object AnyArray::Written() const {
+  if (!is_callers_ || IsNumpy(object_)) return object_;
+  if (IsTensorOf("torch", object_)) {
+    nb::module_::import_("torch.autograd.graph").attr("increment_version")(object_);
+  } else if (IsTensorOf("paddle", object_)) {
+    object_.attr("_bump_inplace_version")();
+  }
+  return object_;
 }
 
 nb::object AnyArray::AsParameter(nb::handle values) {
@@ -164,6 +199,10 @@ void AnyArray::OpenDlpack(nb::handle array, const char* name) {
   // DLPack cannot say that a PyTorch tensor is lazily negated.
   if (nb::hasattr(array, "is_neg") && nb::cast<bool>(array.attr("is_neg")())) {
     Fail(SELFGATE_BAD_ARGUMENT, name, " has its negative bit set; call resolve_neg() on it");
+  }
+  // Paddle crashes when it is asked for one that it has released.
+  if (nb::hasattr(array, "is_dense") && !nb::cast<bool>(array.attr("is_dense")())) {
+    Fail(SELFGATE_BAD_ARGUMENT, name, " has no dense memory: it is sparse, sharded or released");
   }
   object_ = nb::borrow(array);
   // The C exchange is ten times as quick, but would also take a tensor that wants a gradient.

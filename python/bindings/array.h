@@ -11,6 +11,9 @@ namespace selfgate::python {
 
 namespace nb = nanobind;
 
+// Whether a PyTorch tensor has elements and no memory for them, as a ZeroTensor does.
+bool LacksMemory(nb::handle object, const dlpack::Tensor& tensor);
+
 class Array : public selfgate_view {
  public:
   Array(const Array&) = delete;
@@ -44,6 +47,9 @@ class AnyArray : public Array {
 
   Context context() const { return {nullptr, nullptr, stream_}; }
 
+  // The output once it is written, with its library's autograd told of that.
+  nb::object Written() const;
+
  private:
   void Open(nb::handle array, const char* name, bool written);
   void OpenNumpy(nb::handle array, const char* name, bool written);
@@ -52,6 +58,7 @@ class AnyArray : public Array {
 
   nb::object capsule_;
   void* stream_ = nullptr;
+  bool is_callers_ = false;
 };
 
 // A plain torch.Tensor, for selfgate.torch, which has dealt with autograd already.
@@ -65,7 +72,12 @@ class TorchArray : public Array {
   // PyTorch's threads, and its current stream.
   Context context() const;
 
+  nb::object Written() const { return object(); }
+
   static void Connect(nb::handle torch, uintptr_t parallel_for);
+
+  // False, with the Python error set, if the tensor has no strided storage.
+  static bool Borrow(nb::handle tensor, dlpack::Tensor& borrowed);
 
  private:
   void Open(nb::handle tensor, const char* name);

@@ -176,7 +176,7 @@ nb::object QuantizedForward(handle name, handle input, handle in_scale, handle i
   Run(q, [&] {
     return selfgate_quantized_forward(&f, &q, &from, &to, axis.value_or(0), &y, &context);
   });
-  return y.object();
+  return y.Written();
 }
 
 }  // namespace

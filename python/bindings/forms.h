@@ -18,7 +18,7 @@ struct Forms {
     const A y(out, "out", x);
     const Context context = x.context();
     Run(x, [&] { return selfgate_forward(&f, &x, &y, &context); });
-    return y.object();
+    return y.Written();
   }
 
   static nb::object Backward(const Activation& f, nb::handle input, nb::handle gradient,
@@ -27,7 +27,7 @@ struct Forms {
     const A dx(out, "out", x);
     const Context context = x.context();
     Run(x, [&] { return selfgate_backward(&f, &x, &dy, &dx, &context); });
-    return dx.object();
+    return dx.Written();
   }
 
   // With `up` None, `gate` is packed.
@@ -41,7 +41,7 @@ struct Forms {
     const A y(out, "out", gate);
     const Context context = gate.context();
     Run(gate, [&] { return selfgate_gated(&f, &gate, &up, &y, &context); });
-    return y.object();
+    return y.Written();
   }
 
   // Returns (dgate, dup), or one packed gradient.
@@ -52,7 +52,7 @@ struct Forms {
       const auto [gate, up] = Halves(first, axis, gate_first);
       const auto [dgate, dup] = Halves(whole.object(), axis, gate_first);
       GatedBackward(f, gate, up, gradient, nb::make_tuple(dgate, dup), axis, true);
-      return whole.object();
+      return whole.Written();
     }
     if (!out.is_none() && !(nb::isinstance<nb::tuple>(out) && nb::len(out) == 2)) {
       Fail(SELFGATE_BAD_DTYPE, "out is a ", nb::inst_name(out).c_str(), "; expected (dgate, dup)");
@@ -62,7 +62,7 @@ struct Forms {
     const A dup(out.is_none() ? nb::none() : nb::object(out[1]), "dup", gate);
     const Context context = gate.context();
     Run(gate, [&] { return selfgate_gated_backward(&f, &gate, &up, &dy, &dgate, &dup, &context); });
-    return nb::make_tuple(dgate.object(), dup.object());
+    return nb::make_tuple(dgate.Written(), dup.Written());
   }
 
   static nb::object Affine(const Activation& f, nb::handle input, nb::handle scales,
@@ -73,7 +73,7 @@ struct Forms {
     const A y(out, "out", x);
     const Context context = x.context();
     Run(x, [&] { return selfgate_affine_forward(&f, &x, &scale, &shift, axis, &y, &context); });
-    return y.object();
+    return y.Written();
   }
 
   static nb::tuple AffineBackward(const Activation& f, nb::handle input, nb::handle scales,
@@ -100,7 +100,7 @@ struct Forms {
     const A y(out, "out", x);
     const Context context = x.context();
     Run(x, [&] { return selfgate_swish_forward(&x, &beta, axis, &y, &context); });
-    return y.object();
+    return y.Written();
   }
 
   static nb::tuple SwishBackward(nb::handle input, nb::handle betas, nb::handle gradient,

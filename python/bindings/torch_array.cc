@@ -68,9 +68,13 @@ TorchArray::TorchArray(nb::handle output, const char* name, const TorchArray& li
   if (output.is_none()) AskForHugePages();
 }
 
+bool TorchArray::Borrow(nb::handle tensor, dlpack::Tensor& borrowed) {
+  return torch.exchange->borrow(tensor.ptr(), &borrowed) == 0;
+}
+
 void TorchArray::Open(nb::handle tensor, const char* name) {
   dlpack::Tensor borrowed;
-  if (torch.exchange->borrow(tensor.ptr(), &borrowed) != 0) throw nb::python_error();
+  if (!Borrow(tensor, borrowed)) throw nb::python_error();
   object_ = nb::borrow(tensor);
   Describe(borrowed, name);
 }

@@ -4,14 +4,17 @@
 #include <algorithm>
 #include <vector>
 
+#include "api/errors.h"
+#include "array.h"
+
 namespace selfgate::python {
 namespace {
 
 // All of these live as long as PyTorch does.
 struct Questions {
   std::vector<nb::handle> watchers, types, dtypes;
-  nb::handle has_function_mode, function_mode_watches, has_storage, forward_ad;
-  nb::handle level, dtype, is_cpu, is_cuda, is_nested, is_neg;
+  nb::handle has_function_mode, function_mode_watches, is_functional, forward_ad;
+  nb::handle level, dtype, is_cpu, is_cuda, is_neg;
   bool takes_cuda = false;
 };
 
@@ -29,6 +32,21 @@ bool IsAmong(nb::handle item, const std::vector<nb::handle>& items) {
   return std::ranges::any_of(items, [&](nb::handle each) { return each.is(item); });
 }
 
+// PyTorch's ops know what a ZeroTensor or a functional wrapper stands for, but crash on a storage
+// that was freed, as a sharded weight's is between uses.
+bool HasStridedMemory(nb::handle x) {
+  dlpack::Tensor tensor;
+  if (!TorchArray::Borrow(x, tensor)) {
+    PyErr_Clear();
+    return false;
+  }
+  if (!LacksMemory(x, tensor)) return true;
+  if (IsTrue(x.attr("_is_zerotensor")()) || IsTrue(ask.is_functional(x))) return false;
+  Fail(SELFGATE_BAD_ARGUMENT, "a tensor of shape ",
+       Listed{{tensor.shape, static_cast<size_t>(tensor.ndim)}},
+       " has no memory: its storage was freed");
+}
+
 }  // namespace
 
 void ConnectTorchState(nb::handle torch, nb::handle function_mode_watches, bool takes_cuda) {
@@ -42,13 +60,12 @@ void ConnectTorchState(nb::handle torch, nb::handle function_mode_watches, bool 
                              torch.attr("float64"))),
          kept(core.attr("_is_torch_function_mode_enabled")),
          function_mode_watches.inc_ref(),
-         kept(core.attr("_has_storage")),
+         kept(torch.attr("_is_functional_tensor")),
          kept(torch.attr("autograd").attr("forward_ad")),
          name("_current_level"),
          name("dtype"),
          name("is_cpu"),
          name("is_cuda"),
-         name("is_nested"),
          name("is_neg"),
          takes_cuda};
 }
@@ -56,8 +73,8 @@ void ConnectTorchState(nb::handle torch, nb::handle function_mode_watches, bool 
 bool IsPlainTensor(nb::handle x) {
   const auto has = [&](nb::handle flag) { return IsTrue(nb::getattr(x, flag)); };
   return IsAmong(x.type(), ask.types) && IsAmong(nb::getattr(x, ask.dtype), ask.dtypes) &&
-         (has(ask.is_cpu) || (ask.takes_cuda && has(ask.is_cuda))) && !has(ask.is_nested) &&
-         IsTrue(ask.has_storage(x)) && !IsTrue(x.attr(ask.is_neg)());
+         (has(ask.is_cpu) || (ask.takes_cuda && has(ask.is_cuda))) && HasStridedMemory(x) &&
+         !IsTrue(x.attr(ask.is_neg)());
 }
 
 bool RunsEagerly(nb::handle x) {

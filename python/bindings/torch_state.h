@@ -9,7 +9,7 @@ namespace nb = nanobind;
 
 void ConnectTorchState(nb::handle torch, nb::handle function_mode_watches, bool takes_cuda);
 
-// Whether the kernels can read its memory.
+// Whether the kernels can read its memory. It throws if that was freed.
 bool IsPlainTensor(nb::handle x);
 
 // That, with no transform, mode or tracer at work. The caller rules out torch.compile.

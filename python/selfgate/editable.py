@@ -12,12 +12,14 @@ from selfgate._core.adapters import Linear
 from selfgate.npy import Array
 from selfgate.weights import Weights
 
+LEAST_SLOPE = 1e-4  # Below it, the mean that gives a shift might not fit in f16.
+
 
 class Norm(NamedTuple):
     mean: Any
     variance: Any
     scale: Any
-    shift: Any
+    shift: Any  # None if the norm has no bias.
     epsilon: float
 
 
@@ -77,7 +79,8 @@ class Editable:
     def _first_norm(self) -> Norm | None:
         if self.norm is None:
             return None
-        mean, variance, scale, shift = map(self._values, self.norm[:4])
+        mean, variance, scale = map(self._values, self.norm[:3])
+        shift = np.zeros_like(mean) if self.norm.shift is None else self._values(self.norm.shift)
         return Norm(mean, variance, scale, shift, self.norm.epsilon)
 
     def for_repair(self) -> repair.Layer:
@@ -105,10 +108,16 @@ class Editable:
         changes = [(self.kernel, kernel)]
         if self.bias is not None:
             changes.append((self.bias, weights.bias))
-        elif norm and first:
-            changes.append((norm.mean, first.mean - weights.bias.ravel()))
-        if line and norm and first:
-            changes.append((norm.scale, first.scale * line[0]))
-            changes.append((norm.shift, first.shift * line[0] + line[1]))
+        if norm and first:
+            mean = first.mean if self.bias is not None else first.mean - weights.bias.ravel()
+            if line:
+                scale = first.scale * line[0]
+                changes.append((norm.scale, scale))
+                if norm.shift is not None:
+                    changes.append((norm.shift, first.shift * line[0] + line[1]))
+                else:  # Only the mean can shift such a norm, and not in a channel that is off.
+                    slope = scale / np.sqrt(first.variance + first.epsilon)
+                    mean = mean - line[1] / np.where(abs(slope) > LEAST_SLOPE, slope, np.inf)
+            changes.append((norm.mean, mean))
         for tensor, values in changes:
             self.write(tensor, np.ascontiguousarray(values).reshape(tuple(tensor.shape)))

@@ -129,7 +129,9 @@ def test_pickling(model, x):
 
 
 def test_sync_batchnorm_conversion_keeps_the_activation(model, x):
-    assert torch.equal(nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model))(x), model(x))
+    converted = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model))
+    assert isinstance(converted.norm, nn.SyncBatchNorm)
+    assert_close(converted(x), model(x))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

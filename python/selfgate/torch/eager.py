@@ -18,8 +18,6 @@ from selfgate._core.adapters import Tensors
 if torch.__version__ < "2.10":
     raise ImportError(f"selfgate.torch needs PyTorch 2.10 or later, not {torch.__version__}")
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-
 
 def _watched_by_function_mode() -> bool:
     """A default device is a mode too, but one that leaves activations alone."""

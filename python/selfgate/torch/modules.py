@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from selfgate.torch import dispatch, functional
 from selfgate.torch.native import Function, function, kernel
@@ -62,7 +63,8 @@ class Softplus(nn.Softplus):
 
 
 class ReLU(nn.ReLU):
-    """PyTorch's own, for the reason that `relu` gives."""
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.relu(input, self.inplace)
 
 
 class ReLU6(nn.ReLU6):
@@ -84,7 +86,7 @@ class Activation(nn.Module):
         self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return dispatch.activate(self.function, input, self.inplace)
+        return dispatch.activate(self.function, input, self.inplace, floats_only=True)
 
     def extra_repr(self) -> str:
         return repr(self.function) + (", inplace=True" if self.inplace else "")
@@ -141,7 +143,7 @@ class Gated(nn.Module):
         self.gate_first = gate_first
 
     def forward(self, gate: Tensor, up: Tensor | None = None) -> Tensor:
-        return dispatch.gated(self.function, gate, up, self.dim, self.gate_first)
+        return dispatch.gated(self.function, gate, up, self.dim, self.gate_first, floats_only=True)
 
     def extra_repr(self) -> str:
         return f"{self.function!r}, dim={self.dim}, gate_first={self.gate_first}"
@@ -157,13 +159,56 @@ class GeGLU(Gated):
         super().__init__("gelu", dim, gate_first)
 
 
-# Not a _BatchNorm, which convert_sync_batchnorm would replace by one without the activation.
-class BatchNormAct(_NormBase):
-    """Batch normalisation over dimension 1, then an activation. It has BatchNorm's state_dict."""
+class _NormsActivation(Activation):
+    """A BatchNormAct's activation, kept as its child.
+
+    convert_sync_batchnorm and its like build a plain norm in the place of each _BatchNorm, and move
+    the children over. This child's arrival is the only sign that the new norm has to activate.
+    """
+
+
+def _activate_output(norm: Any, _inputs: Any, output: Tensor) -> Tensor:
+    return norm.activation(output)
+
+
+def _activates_by_hook(norm: object) -> bool:
+    return isinstance(norm, nn.Module) and _activate_output in norm._forward_hooks.values()
+
+
+def _share_statistics(old: Any, new: Any) -> bool:
+    first, second = (getattr(norm, "running_mean", None) for norm in (old, new))
+    return isinstance(first, Tensor) and isinstance(second, Tensor) and first.is_set_to(second)
+
+
+def _keep_activation(parent: nn.Module, name: str, child: Any) -> None:
+    """Sees every module that is added to another, and acts on norms made from a BatchNormAct."""
+    if isinstance(child, _NormsActivation):
+        is_plain_norm = hasattr(parent, "running_mean") and not isinstance(parent, BatchNormAct)
+        if is_plain_norm and not _activates_by_hook(parent):
+            parent.register_forward_hook(_activate_output, prepend=True)
+        return
+    # timm freezes a SyncBatchNorm by building another norm on its statistics, without its children.
+    old: Any = parent._modules.get(name)
+    if (
+        _activates_by_hook(old)
+        and _share_statistics(old, child)
+        and not hasattr(child, "activation")
+    ):
+        child.activation = old.activation
+
+
+register_module_module_registration_hook(_keep_activation)
+
+
+class BatchNormAct(_BatchNorm):
+    """Batch normalisation over dimension 1, then an activation. It has BatchNorm's state_dict.
+
+    `channels` is another name for `num_features`.
+    """
 
     def __init__(
         self,
-        channels: int,
+        num_features: int | None = None,
         activation: str = "silu",
         eps: float = 1e-5,
         momentum: float | None = 0.1,
@@ -171,15 +216,41 @@ class BatchNormAct(_NormBase):
         track_running_stats: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        *,
+        bias: bool = True,
+        channels: int | None = None,
         **parameters: float,
     ) -> None:
-        super().__init__(channels, eps, momentum, affine, track_running_stats, device, dtype)
-        self.function = _checked(activation, parameters)
+        counts = [count for count in (num_features, channels) if count is not None]
+        if len(counts) != 1:
+            raise TypeError("BatchNormAct needs either num_features or channels, and not both")
+        newer = {} if bias else {"bias": False}  # Older versions of PyTorch lack the keyword.
+        super().__init__(
+            counts[0], eps, momentum, affine, track_running_stats, device, dtype, **newer
+        )
+        self.activation = _NormsActivation(activation, False, **parameters)
+
+    @property
+    def function(self) -> Function:
+        return self.activation.function
+
+    @function.setter
+    def function(self, f: Function) -> None:
+        self.activation.function = f
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 0.1.0 holds the function itself, and no child."""
+        super().__setstate__(state)
+        if f := vars(self).pop("function", None):
+            self.activation = _NormsActivation(f.name, False, **kernel(f).parameters)
+            self.activation.training = self.training
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if not 2 <= input.dim() <= 5:
+            raise ValueError(f"expected 2D to 5D input (got {input.dim()}D input)")
 
     def forward(self, input: Tensor) -> Tensor:
-        if isinstance(input, Tensor) and not 2 <= input.dim() <= 5:
-            raise ValueError(f"expected 2D to 5D input (got {input.dim()}D input)")
+        if isinstance(input, Tensor):
+            self._check_input_dim(input)
+            dispatch.refuse_integers(input=input)
         return dispatch.norm_activate(self.function, self, input)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.function!r}"
