@@ -4,7 +4,7 @@ The loop's own steps run as they would without it. A sampled step is replayed on
 is over, from the same input, random state and gradient of the output.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from selfgate.diagnosis import Patient, Report
+from selfgate.torch.gradient_guard import GradientGuard
 from selfgate.torch.probing import Probe, unwrapped
 from selfgate.torch.running import Arguments, arguments_of, kept_random_state, tensors_in
 from selfgate.watching import EVERY, History, check_every, non_finite_in, write_to_tensorboard
@@ -64,26 +65,65 @@ class _Step:
         torch.autograd.backward([outputs[k] for k in self.gradients], [*self.gradients.values()])
 
 
+def _parts(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """The networks that a training loop might call in place of the model itself."""
+    for name, child in model.named_children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from ((f"{name}.{inner}", part) for inner, part in _parts(child))
+            continue
+        takes_hooks = not (isinstance(child, torch.jit.ScriptModule) or child._compiled_call_impl)
+        if takes_hooks and any(True for each in child.children() for _ in each.parameters()):
+            yield name, child
+
+
 class Watch:
+    """It follows the model's calls, or where training makes none, those of its first part."""
+
     def __init__(self, model: nn.Module, every: int, writer: Any, stop: bool) -> None:
-        self._outer, self._model = model, unwrapped(model)
+        self._outer = model
         self._every, self._writer, self._stop = every, writer, stop
-        self._hooks = ExitStack()
+        self._hooks, self._part_hooks = ExitStack(), ExitStack()
+        self._parts = dict(_parts(model)) if unwrapped(model) is model else {}
+        self._guard: GradientGuard | None = None
+        self._steps = 0
+        self._follow(model)
+
+    def _follow(self, module: nn.Module) -> None:
+        self._followed, self._model = module, unwrapped(module)
         self._history = History()
         self._probe: Probe | None = None
-        self._steps = 0
         self._current: _Step | None = None
+        self._latest: _Step | None = None  # The last that a backward pass reached.
         self._unsampled: _Step | None = None  # Stands in for a sample if no backward pass comes.
         self._replaying = False
         self._broken = False  # Later samples would only show where NaN has spread.
 
     def __enter__(self) -> "Watch":
+        self._hook(self._outer, self._hooks)
+        self._hooks.callback(self._part_hooks.close)
+        for part in self._parts.values():
+            self._hook(part, self._part_hooks)
+        if self._stop:
+            self._guard = self._hooks.enter_context(GradientGuard(self._outer, self._fail_at))
+        return self
+
+    def _hook(self, module: nn.Module, hooks: ExitStack) -> None:
         before, after = (
             _Hook(torch.compiler.disable(each)) for each in (self._before, self._after)
         )
-        self._hooks.enter_context(self._outer.register_forward_pre_hook(before, with_kwargs=True))
-        self._hooks.enter_context(self._outer.register_forward_hook(after))
-        return self
+        hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+        hooks.enter_context(module.register_forward_hook(after))
+
+    def _settle_on(self, module: nn.Module) -> None:
+        """The model itself takes over from a part, and nothing takes over from the model."""
+        if self._steps and module is not self._outer:
+            return
+        self._part_hooks.close()
+        if module is not self._followed:
+            self._follow(module)
+            self._steps = 0
+        if module is not self._outer:
+            self._hook(module, self._part_hooks)
 
     def __exit__(self, error: object, *_: object) -> None:
         self._hooks.close()
@@ -96,48 +136,56 @@ class Watch:
         """Findings from the latest sample, and the signal over time."""
         if self._probe is None and self._unsampled:
             self._sample(self._unsampled)
-        return self._history.report(type(self._model).__name__, self._patient)
+        report = self._history.report(type(self._model).__name__, self._patient)
+        report["limits"] += [
+            f"Only '{name}' was measured, as training did not call the model itself."
+            for name, part in self._parts.items()
+            if part is self._followed
+        ]
+        return report
 
     @property
     def _patient(self) -> Patient | None:
         return self._probe.patient if self._probe else None
 
-    def _before(self, _module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._replaying:
             return
         trains = torch.is_grad_enabled()
+        if trains:
+            self._settle_on(module)
+        if module is not self._followed:
+            return
         due = trains and self._steps % self._every == 0
         first = self._probe is None and self._unsampled is None
         self._current = _Step(self._steps, args, kwargs) if due or first or self._stop else None
         self._unsampled = self._current if first else self._unsampled
         self._steps += trains
 
-    def _after(self, _module: nn.Module, _args: Any, output: Any) -> None:
-        if self._replaying or self._current is None:
+    def _after(self, module: nn.Module, _args: Any, output: Any) -> None:
+        if self._replaying or self._current is None or module is not self._followed:
             return
         step, self._current = self._current, None
         for index, tensor in enumerate(tensors_in(output)):
             # The largest value is NaN if any is, and is not a mask's minus infinity.
             checked = self._stop and tensor.is_floating_point() and tensor.numel()
             if checked and not tensor.detach().max() < torch.inf:
-                self._fail(step)
+                self._fail(step, "in the output.")
             if tensor.requires_grad:
                 tensor.register_hook(partial(self._note_gradient, step, index))
 
     def _note_gradient(self, step: _Step, index: int, gradient: Tensor | None) -> None:
         if gradient is None:
             return
+        if self._guard:
+            self._latest = step
+            self._guard.check_this_pass()
         if not step.gradients:
             engine = torch.autograd.Variable._execution_engine
             engine.queue_callback(partial(self._after_backward, step))
         step.gradients[index] = gradient.detach()
 
     def _after_backward(self, step: _Step) -> None:
-        if self._stop:
-            # A non-finite gradient anywhere reaches the first weights.
-            gradients = (each.grad for each in self._model.parameters() if each.grad is not None)
-            if not next(gradients, torch.zeros(())).sum(dtype=torch.float32).isfinite():
-                self._fail(step)
         if step.number % self._every == 0 and not self._broken:
             self._sample(step)
 
@@ -156,9 +204,14 @@ class Watch:
         self._broken = bool(cause) and not all(x.isfinite().all() for x in self._model.parameters())
         return cause
 
-    def _fail(self, step: _Step) -> None:
-        cause = self._sample(step) or "in the gradient of the first weights."
-        raise FloatingPointError(f"step {step.number} is not finite, {cause}")
+    def _fail_at(self, weight: str) -> None:
+        place = f"in the gradient of {weight}."
+        if self._latest is None:
+            raise FloatingPointError(f"a step is not finite, {place}")
+        self._fail(self._latest, place)
+
+    def _fail(self, step: _Step, place: str) -> None:
+        raise FloatingPointError(f"step {step.number} is not finite, {self._sample(step) or place}")
 
     def _merge_ranks(self, group: Any) -> None:
         patient = self._patient
