@@ -87,6 +87,85 @@ def test_second_derivatives_and_writes_in_place_are_errors():
         y.backward()
 
 
+CALLS = [
+    *((name, (), {"name": "a"}) for name in sorted(vars(F).keys() & {*sg.activations(), "swiglu"})),
+    *((name, ("a",), {}) for name in ("swish", "hardswish", "sigmoid", "tanh", "mish", "relu6")),
+    ("silu", (False, "a"), {}),
+    ("gelu", (True, "a"), {}),
+    ("hardsigmoid", (0.2, 0.4, "a"), {}),
+    ("leaky_relu", (0.2, "a"), {}),
+    ("softplus", (2,), {}),
+    ("softplus", (), {"threshold": 1}),
+    ("swiglu", (None, "a"), {}),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments", "keywords"), CALLS)
+def test_functions_take_paddles_arguments(name, arguments, keywords):
+    x, ours = leaf(4, 6), getattr(sgp, name)
+    wanted = getattr(F, name)(x, *arguments, **keywords).numpy()
+
+    def call(x):
+        return ours(x, *arguments, **keywords)
+
+    for f in (call, *(paddle.jit.to_static(call, full_graph=full) for full in (True, False))):
+        np.testing.assert_allclose(f(x).numpy(), wanted, atol=2e-6)
+
+
+def test_paddles_other_keywords():
+    x = paddle.randn([4, 6])
+    for name in ("silu", "sigmoid", "tanh", "gelu", "softplus"):
+        ours, out = getattr(sgp, name), paddle.zeros_like(x)
+        assert paddle.equal_all(ours(input=x), ours(x))
+        if name != "silu":
+            ours(x, out=out)
+            assert paddle.equal_all(out, getattr(F, name)(x))
+    assert paddle.equal_all(sgp.swiglu(x=x, y=x + 1), sgp.swiglu(x, x + 1))
+    with pytest.raises(TypeError, match="both of its names"):
+        sgp.silu(x=x, input=x)
+    assert paddle.equal_all(sgp.Swish(name="a")(x), sgp.Activation("swish", name="a")(x))
+    assert paddle.equal_all(sgp.SwiGLU(name="a")(x), sgp.Gated("silu", name="a")(x))
+
+
+def test_silu_in_place():
+    x = leaf(5)
+    z = x * 1
+    sgp.Silu(inplace=True)(z)
+    np.testing.assert_allclose(z.numpy(), F.silu(x).numpy())
+    np.testing.assert_allclose(paddle.grad(z, x)[0].numpy(), paddle.grad(F.silu(x), x)[0].numpy())
+
+
+def test_autograd_notices_a_write_by_the_array_functions():
+    y = leaf(3).exp()
+    sg.silu(y.detach(), out=y.detach())
+    with pytest.raises(Exception, match="inplace"):
+        y.backward()
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool"])
+def test_integers_are_a_type_error(dtype):
+    floats = paddle.ones([2, 2])
+    forms = [
+        *(getattr(sgp, name) for name in sg.activations()),
+        *(sgp.SwiGLU(), sgp.Silu(inplace=True), sgp.Swish(trainable=True), sg.silu),
+        lambda x: sgp.softplus(x, 2),
+        lambda x: sgp.swiglu(floats, x),
+        lambda x: sgp.swish(floats, x[0]),
+        paddle.jit.to_static(sgp.Activation("tanh"), full_graph=True),
+    ]
+    for f in forms:
+        with pytest.raises(TypeError, match="has dtype"):
+            f(floats.astype(dtype))
+
+
+def test_a_released_tensor_is_an_error():
+    x = paddle.ones([8])
+    x._clear_dataptr()
+    for f in (sg.silu, sgp.silu, sgp.relu):
+        with pytest.raises(ValueError, match="released"):
+            f(x)
+
+
 def test_beta_learns():
     layer, x = sgp.Swish(1.0, True, 2), 2 * paddle.randn([256, 2])
     wanted = paddle.to_tensor(sg.swish(x.numpy(), [0.5, 2.0], axis=1))
@@ -164,6 +243,43 @@ def test_paddle_spellings():
     }
     model = nn.Sequential(*(part for layer in spellings for part in (nn.Linear(4, 4), layer)))
     assert kinds(model, paddle.randn([2, 4])) == list(spellings.values())
+
+
+class Between(nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.first, self.function, self.last = nn.Linear(4, 4), function, nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.last(self.function(self.first(x)))
+
+
+def overwritten(x):
+    gate = F.sigmoid(x)
+    F.silu(x, inplace=True)
+    return x * gate
+
+
+@pytest.mark.parametrize(
+    ("function", "wanted"),
+    [
+        (nn.Softplus(), ["softplus"]),
+        (nn.Softplus(threshold=1), []),
+        (nn.Softplus(beta=2), []),
+        (nn.Silu(inplace=True), ["silu"]),
+        (overwritten, ["sigmoid", "silu"]),
+        (lambda x: F.swiglu(x, x + 1), ["silu"]),
+        (lambda x: F.swiglu(paddle.concat([x, x + 1], -1)), ["silu"]),
+        (lambda x: x.clip(min=0), ["relu"]),
+        (lambda x: x.clip(0, 6), ["relu6"]),
+        (lambda x: x.clip(0, 1), []),
+        (lambda x: x.clip(0, 1e6), []),
+        (lambda x: x.clip(min=1e-10), []),
+        (lambda x: x.clip(1e-7, 1 - 1e-7), []),
+    ],
+)
+def test_a_site_is_what_paddle_computes(function, wanted):
+    assert kinds(Between(function), paddle.randn([2, 4])) == wanted
 
 
 def test_swap_reaches_layers_calls_and_held_functions(tmp_path):

@@ -56,8 +56,24 @@ def _is_plain(x: Any) -> bool:
     )
 
 
+@paddle.jit.marker.unified
+def check_inputs(*tensors: Any) -> None:
+    """Paddle's own ops crash on a released tensor, and a few of them take integers."""
+    for x in tensors:
+        if isinstance(x, paddle.core.eager.Tensor) and not (
+            x.is_dense() or x.is_sparse() or x.is_dist() or x.is_selected_rows()
+        ):
+            raise ValueError("the input has no memory: it was released")
+        is_tensor = isinstance(x, paddle.Tensor | paddle.pir.Value)
+        if is_tensor and x.dtype.name.startswith(("INT", "UINT", "BOOL")):
+            raise TypeError(
+                f"the input has dtype {x.dtype}; expected float32, float64, float16 or bfloat16"
+            )
+
+
 def _call(form: Form, *tensors: Any) -> Any:
     if not (paddle.in_dynamic_mode() and all(map(_is_plain, tensors))):
+        check_inputs(*tensors)
         return form.native(*tensors)
     if paddle.is_grad_enabled() and not all(x.stop_gradient for x in tensors):
         return _Node.apply(form, *tensors)
@@ -88,6 +104,7 @@ def gated(
         )
         return _call(form, gate)
     if (gate.shape, gate.dtype) != (up.shape, up.dtype):
+        check_inputs(up)
         return activate(gate, name, parameters) * up
     form = Form(
         lambda *pair: selfgate.gated(f, *pair),

@@ -12,7 +12,7 @@ __all__ = ["GELU", "Activation", "Gated", "Hardswish", "Mish", "SiLU", "Silu", "
 
 class Silu(nn.Silu):
     def forward(self, x: Any) -> Any:
-        return functional.silu(x)
+        return functional.silu(x, self._inplace)
 
 
 SiLU = Silu
@@ -34,8 +34,9 @@ class GELU(nn.GELU):
 
 
 class _Named(nn.Layer):
-    def __init__(self, activation: str, **parameters: float) -> None:
+    def __init__(self, activation: str, name: str | None = None, **parameters: float) -> None:
         super().__init__()
+        self._name = name
         self.set_function(selfgate.Activation(activation, **parameters))
 
     def set_function(self, f: selfgate.Activation) -> None:
@@ -57,9 +58,14 @@ class Gated(_Named):
     """f(gate) * up, on two tensors or on the halves of one along `axis`."""
 
     def __init__(
-        self, activation: str, axis: int = -1, gate_first: bool = True, **parameters: float
+        self,
+        activation: str,
+        axis: int = -1,
+        gate_first: bool = True,
+        name: str | None = None,
+        **parameters: float,
     ) -> None:
-        super().__init__(activation, **parameters)
+        super().__init__(activation, name, **parameters)
         self.axis, self.gate_first = axis, gate_first
 
     def forward(self, gate: Any, up: Any = None) -> Any:
@@ -67,18 +73,23 @@ class Gated(_Named):
 
 
 class SwiGLU(Gated):
-    def __init__(self, axis: int = -1, gate_first: bool = True) -> None:
-        super().__init__("silu", axis, gate_first)
+    def __init__(self, axis: int = -1, gate_first: bool = True, name: str | None = None) -> None:
+        super().__init__("silu", axis, gate_first, name)
 
 
 class Swish(nn.Layer):
     """x * sigmoid(beta * x), with one beta, or one for each of `channels` along `axis`."""
 
     def __init__(
-        self, beta: float = 1.0, trainable: bool = False, channels: int | None = None, axis: int = 1
+        self,
+        beta: float = 1.0,
+        trainable: bool = False,
+        channels: int | None = None,
+        axis: int = 1,
+        name: str | None = None,
     ) -> None:
         super().__init__()
-        self.axis = axis
+        self.axis, self._name = axis, name
         beta = selfgate.Activation("swish", beta=beta).parameters["beta"]
         start = nn.initializer.Constant(beta)
         shape = [] if channels is None else [channels]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import nn
 
@@ -34,6 +35,12 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 }
 BLENDS = {"pool2d", "concat", "combine", "flatten", "nearest_interp", "bilinear_interp"}
 FLOATS = ("FLOAT32", "FLOAT64", "FLOAT16", "BFLOAT16")
+NO_BOUND = float(np.finfo(np.float32).max)  # What `clip` puts for a bound that is left out.
+
+
+def _is_standard(attributes: dict[str, Any]) -> bool:
+    """Softplus turns into x above its threshold, which from the default of 20 up is unseen."""
+    return bool(attributes.get("beta", 1) == 1 and attributes.get("threshold", 20) >= 20)
 
 
 class Reading:
@@ -44,6 +51,8 @@ class Reading:
         self.call_of: dict[int, Call] = {}
         self.shapes: dict[int, tuple[int, ...]] = {}
         self._constants: dict[str, Any] = {}
+        # An op in place gives a new value, but later ops may go on reading the old one's name.
+        self._overwritten: dict[str, str] = {}
         for op, call in self.trace.ops:
             first = len(self.graph)
             self._add(op, call)
@@ -60,6 +69,8 @@ class Reading:
         return innermost(lineages)
 
     def _number(self, value: str) -> int:
+        while value in self._overwritten:
+            value = self._overwritten[value]
         if value not in self.numbers:
             constant = self._constants.get(value)
             self.numbers[value] = (
@@ -89,6 +100,8 @@ class Reading:
             sources = [self._number(x) for x in operands if x not in self._constants]
             number = self.graph.add(kind, sources[:1] if kind is Op.NORM else sources, name)
         self.numbers[result.id] = number
+        if op.name().endswith("_") and name != "batch_norm" and operands:
+            self._overwritten[operands[0]] = result.id
         shape = tuple(result.shape) if is_dense else ()
         self.shapes.update(dict.fromkeys(range(first, len(self.graph)), shape))
         for other in results[1:] if name != "batch_norm" else ():
@@ -110,6 +123,9 @@ class Reading:
             self._constants[result.id] = value
         return value is not None
 
+    def _is_number(self, value: str) -> bool:
+        return value in self._constants and self._constants[value].size == 1
+
     def _elementwise(
         self, name: str, attributes: dict[str, Any], operands: list[str]
     ) -> int | None:
@@ -119,18 +135,23 @@ class Reading:
         def constant(key: str) -> int:
             return self.graph.add_constant([attributes[key]])
 
-        if name in ACTIVATIONS and attributes.get("beta", 1) == 1:
+        if name in ACTIVATIONS and _is_standard(attributes):
             kind, parameters = ACTIVATIONS[name]
             values = {ours: attributes[theirs] for ours, theirs in parameters.items()}
             f = Activation("gelu_tanh" if attributes.get("approximate") else kind, **values)
             return self.graph.add_activation(f, self._number(operands[0]), name, F32_EPSILON)
         if name not in {*UNARY, *BINARY, "scale", "clip", "square", "swiglu"}:
             return None
+        if name == "clip" and all(self._is_number(bound) for bound in operands[1:]):
+            bounds = [float(self._constants[bound]) for bound in operands[1:]]
+            low, high = (None if abs(bound) >= NO_BOUND else bound for bound in bounds)
+            source = self._number(operands[0])
+            return graphs.add_clip(self.graph, source, low, high, name, F32_EPSILON)
         x, *others = map(self._number, operands)
         if name == "swiglu":
             gate, up = (x, *others) if others else (add(Op.OPAQUE, x), add(Op.OPAQUE, x))
             silu = self.graph.add_activation(Activation("silu"), gate, name, F32_EPSILON)
-            return add(Op.MUL, silu, up, label="")
+            return add(Op.MUL, silu, up)
         if name == "scale" and not attributes["bias"]:
             return add(Op.MUL, x, *others)
         if name == "scale" and attributes["bias_after_scale"]:
