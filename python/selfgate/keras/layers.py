@@ -29,6 +29,15 @@ def in_keras_ops(f: selfgate.Activation, x: Any) -> Any:
     return FORMULAS[f.name](x, *f.parameters.values())
 
 
+def _refuse_integers(inputs: Any) -> None:
+    for x in keras.tree.flatten(inputs):
+        dtype = keras.backend.standardize_dtype(x.dtype)
+        if dtype.startswith(("int", "uint", "bool")):
+            raise TypeError(
+                f"the input has dtype {dtype}; expected float32, float64, float16 or bfloat16"
+            )
+
+
 def _on_kernels(x: Any) -> bool:
     return ON_TORCH and not isinstance(x, keras.KerasTensor)
 
@@ -53,6 +62,7 @@ class Activation(_Named):
     """Any activation by name: Activation("swish", beta=1.702)."""
 
     def call(self, inputs: Any) -> Any:
+        _refuse_integers(inputs)
         if _on_kernels(inputs):
             return dispatch.activate(Function.of(self.function), inputs)
         return in_keras_ops(self.function, inputs)
@@ -72,6 +82,7 @@ class Gated(_Named):
         self.axis, self.gate_first = axis, gate_first
 
     def call(self, inputs: Any) -> Any:
+        _refuse_integers(inputs)
         parts = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
         f = self.function
         if _on_kernels(parts[0]):
@@ -129,6 +140,7 @@ class Swish(keras.layers.Layer):
             self.beta = self.first_beta
 
     def call(self, inputs: Any) -> Any:
+        _refuse_integers(inputs)
         beta = self.beta.value if self.learns else self.beta
         if _on_kernels(inputs):
             return functional.swish(inputs, beta, self.axis)

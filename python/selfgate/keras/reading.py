@@ -1,5 +1,6 @@
 """Describes a Keras model to the analysis, and finds its sites."""
 
+from numbers import Real
 from typing import Any
 
 import keras
@@ -117,7 +118,7 @@ class Reading:
             return self.graph.add(Op.MUL, [x, x], label, F32_EPSILON)
         if name == "clip":
             bounds = operation.x_min, operation.x_max
-            if all(isinstance(bound, int | float) for bound in bounds):
+            if all(isinstance(bound, Real) for bound in bounds):
                 return graphs.add_clip(self.graph, x, *bounds, label, F32_EPSILON)
         same_shape = step.inputs[0].shape == step.outputs[0].shape
         plain = same_shape and all(value is None or value is False for value in kwargs.values())
