@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from selfgate import Activation
@@ -50,6 +51,17 @@ def innermost(lineages: Iterable[Sequence[T]]) -> T:
     return shared[-1]
 
 
+def held_by(caller: str, paths: Sequence[str]) -> list[str]:
+    """Of a shared module's paths, those by which its caller holds it most directly."""
+
+    def distance(path: str) -> tuple[int, int]:
+        pairs = zip(caller.split("."), path.split("."), strict=False)
+        return -len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))), path.count(".")
+
+    nearest = min(map(distance, paths))
+    return [path for path in paths if distance(path) == nearest]
+
+
 def name_sites(
     graph: adapters.Graph,
     found: Sequence[adapters.Site],
@@ -72,7 +84,7 @@ def _named(sites: Sequence[Site], word: str) -> set[int]:
     found = {
         k
         for k, site in enumerate(sites)
-        if fnmatchcase(site.name, word) or site.name.startswith((f"{word}:", f"{word}."))
+        if fnmatchcase(site.name, word) or site.name.startswith(tuple(word + x for x in ":./"))
     }
     try:
         kind = Activation(word).name

@@ -1,10 +1,14 @@
+import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +16,30 @@ def seeded_on_one_thread():
     """PyTorch's threads spin, and crawl when the machine has other work."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def ultralytics(tmp_path_factory, tmp_path, monkeypatch):
+    """The library, kept from the network and from the user's settings, as it uses both unasked."""
+
+    def refuse(*_, **__):
+        raise OSError("the tests use no network")
+
+    for name in ("connect", "connect_ex", "sendto"):
+        monkeypatch.setattr(socket.socket, name, refuse)
+    for name in ("getaddrinfo", "gethostbyname"):
+        monkeypatch.setattr(socket, name, refuse)
+    monkeypatch.chdir(tmp_path)
+    settings = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_VERBOSE": "0"}
+    settings["YOLO_CONFIG_DIR"] = str(tmp_path_factory.mktemp("ultralytics"))
+    monkeypatch.setattr(torch, "save", torch.save)  # Its import replaces these two.
+    monkeypatch.setattr(Image, "open", Image.open)
+    with mock.patch.dict(os.environ, settings):
+        import ultralytics
+
+        ultralytics.settings.update(sync=False)
+        yield ultralytics
+    torch.use_deterministic_algorithms(False)  # Its trainer turns this on.
 
 
 @pytest.fixture

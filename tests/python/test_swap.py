@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import numpy as np
 import onnx
@@ -68,6 +69,19 @@ def sqnr(report, kind, key="swap"):
     return next(row["sqnr_db"] for row in report["outputs"] if row[key] == kind)
 
 
+def measured_sqnr(wanted, got):
+    wanted, got = wanted.detach().double(), got.detach().double()
+    return float(20 * (wanted.norm() / (got - wanted).norm()).log10())
+
+
+def run_file(path, images):
+    return torch.from_numpy(np.concatenate([run(path, x=x[None].numpy())[0] for x in images]))
+
+
+def weights_of(model):
+    return {key: x for key, x in model.state_dict().items() if "selfgate_swapped_to" not in key}
+
+
 def kinds(model, x):
     return [site.activation for site in sgt.inspect(model, x)]
 
@@ -83,17 +97,14 @@ def test_repair_in_both_frameworks(to, chunk_bytes, network, exported, images, o
     assert sorted(site["activation"] for site in inspect(out)["sites"]) == [to] * 5 + ["sigmoid"]
     swapped = sgt.swap(network, images[:1], to, iter(images.split(7)))
     assert kinds(network, images).count("silu") == 5
-    assert list(swapped.state_dict()) == list(network.state_dict())
+    assert list(weights_of(swapped)) == list(network.state_dict())
+    assert len(swapped.state_dict()) == len(network.state_dict()) + 5
     for each in (report, sgt.swap_report(swapped)):
         assert sqnr(each, "repaired") > sqnr(each, "plain") + 6
     # What was written is what was measured.
-    x = F.interpolate(torch.randn(30, 3, 2, 2), 12, mode="bilinear")
-    written = torch.from_numpy(np.concatenate([run(out, x=each[None].numpy())[0] for each in x]))
-    for y in (written, swapped(x)):
-        assert (
-            20 * (network(x).norm() / (y - network(x)).norm()).log10()
-            > sqnr(report, "repaired") - 4
-        )
+    x = images[4::5]
+    for y, each in ((run_file(out, x), report), (swapped(x), sgt.swap_report(swapped))):
+        assert measured_sqnr(network(x), y) == pytest.approx(sqnr(each, "repaired"), abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -132,11 +143,20 @@ def test_choosing_sites(network, images):
             chosen(where)
 
 
-def test_a_budget_limits_the_swap(exported, images, out):
-    whole = 10 ** (-sqnr(swap(exported, out, "relu", images.numpy()), "repaired") / 20)
-    report = swap(exported, out, "relu", images.numpy(), budget=0.75 * whole)
+@pytest.mark.parametrize("framework", ["onnx", "torch"])
+def test_a_budget_limits_the_swap(framework, network, exported, images, out):
+    def swapped(**options):
+        if framework == "onnx":
+            return swap(exported, out, "relu", images.numpy(), **options), partial(run_file, out)
+        model = sgt.swap(network, images[:1], "relu", [images], **options)
+        return sgt.swap_report(model), model
+
+    budget_db = sqnr(swapped()[0], "repaired") + 2.5
+    report, model = swapped(budget=10 ** (-budget_db / 20))
     assert 0 < len(report["sites"]) < 5
-    assert 10 ** (-sqnr(report, report["kept"]) / 20) < whole
+    assert sqnr(report, report["kept"]) >= budget_db
+    unseen = F.interpolate(torch.randn(400, 3, 2, 2), 12, mode="bilinear")
+    assert measured_sqnr(network(unseen), model(unseen)) >= budget_db
 
 
 def test_a_repair_that_does_worse_is_dropped(network, images):
@@ -148,7 +168,7 @@ def test_a_repair_that_does_worse_is_dropped(network, images):
     x[4::5] += 50
     swapped = sgt.swap(model, x, "relu", [x])
     assert sgt.swap_report(swapped)["kept"] == "plain"
-    assert_close(swapped.state_dict(), model.state_dict())
+    assert_close(weights_of(swapped), model.state_dict())
 
 
 def test_a_data_loader_with_labels(network, images):
@@ -157,11 +177,34 @@ def test_a_data_loader_with_labels(network, images):
     assert_close(swapped.state_dict(), sgt.swap(network, images[:1], "relu", [images]).state_dict())
 
 
-def test_distillation_is_measured_too(network, images):
-    report = sgt.swap_report(sgt.swap(network, images[:1], "relu", [images], distill_steps=60))
-    assert sqnr(report, report["kept"]) == max(
-        sqnr(report, kind) for kind in ("plain", "repaired", "distilled")
+def test_distillation_improves_on_the_repair(network, images):
+    swapped = sgt.swap(network, images[:1], "relu", [images], distill_steps=150)
+    report, x = sgt.swap_report(swapped), images[4::5]
+    assert report["kept"] == "distilled"
+    assert sqnr(report, "distilled") > sqnr(report, "repaired") + 0.5
+    assert measured_sqnr(network(x), swapped(x)) == pytest.approx(
+        sqnr(report, "distilled"), abs=0.01
     )
+
+
+@pytest.mark.parametrize("steps", [1, 2, 9, 10])
+def test_a_few_steps_of_distillation(steps, network, images):
+    frozen = network.requires_grad_(False)
+    swapped = sgt.swap(frozen, images[:1], "relu", [images[:40]], distill_steps=steps)
+    report = sgt.swap_report(swapped)
+    assert 0 < abs(sqnr(report, "distilled") - sqnr(report, "repaired")) < 10
+    assert not any(each.requires_grad for each in swapped.parameters())
+
+
+def test_the_reported_half_does_not_choose_the_distillation():
+    """Without a layer to repair, distillation moves the offset. That helps on the fitted samples
+    and the choosing half, and hurts on the reported half, where the functions agree."""
+    model = Net(lambda m, x: m.act(x) + m.offset, act=nn.SiLU(), offset=nn.Parameter(torch.ones(1)))
+    x = torch.rand(200, 1) / 4 - 1.5
+    x[9::10] += 10
+    report = sgt.swap_report(sgt.swap(model, x, "relu", [x], budget=0.9, distill_steps=50))
+    assert sqnr(report, "distilled") < sqnr(report, "plain")
+    assert report["kept"] == "distilled"
 
 
 class ThreeWays(nn.Module):

@@ -19,6 +19,8 @@ from selfgate.torch.functional import *  # noqa: F403
 from selfgate.torch.initialization import init_ as init_
 from selfgate.torch.modules import *  # noqa: F403
 from selfgate.torch.observation import inspect as inspect
+from selfgate.torch.storing import load as load
+from selfgate.torch.storing import save as save
 from selfgate.torch.swapping import swap as swap
 from selfgate.torch.watching import watch as watch
 

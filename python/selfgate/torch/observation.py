@@ -1,10 +1,13 @@
 """Watches one run of a model, and finds its sites."""
 
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +16,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from selfgate._core import adapters
 from selfgate._core.adapters import Graph, Op, Role
-from selfgate.sites import Site, innermost, name_sites
+from selfgate.sites import Site, held_by, innermost, name_sites
 from selfgate.torch import calls
 from selfgate.torch.running import EVALUATION, Mode, arguments_of, tensors_in, undisturbed
+from selfgate.torch.wrappers import network_of
+
+# The modules that a call of a function goes through on its way to an observer.
+_RELAYS = ("selfgate.", "torch.overrides", "torch.nn.functional", "torch._tensor", "torch.utils.")
 
 
 def autograd_state() -> tuple[bool, ...]:
@@ -30,6 +37,21 @@ def _ignore(*_: Any) -> None:
 
 def outline_of(argument: Any) -> Any:
     return ... if isinstance(argument, Tensor) else argument
+
+
+class Origin(NamedTuple):
+    """The instruction of the model's own code that made a value."""
+
+    code: CodeType
+    offset: int
+    line: int
+
+
+def _origin() -> Origin:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_RELAYS):
+        frame = frame.f_back
+    return Origin(frame.f_code, frame.f_lasti, frame.f_lineno)
 
 
 @dataclass(eq=False)
@@ -66,6 +88,8 @@ class Observation(TorchFunctionMode):
         self.graph = Graph()
         self.calls: list[Call] = []
         self.call_of: dict[int, Call] = {}
+        self.origins: dict[int, Origin] = {}  # Of the elementwise nodes.
+        self.in_place: set[int] = set()
         self.shapes: dict[int, tuple[int, ...]] = {}
         self.epsilon = 0.0  # Of the coarsest dtype that was computed in.
         self._numbers = WeakIdKeyDictionary()
@@ -83,6 +107,9 @@ class Observation(TorchFunctionMode):
         for tensor in outputs:
             self.graph.mark_escaping(self._number(tensor))
         self.paths = {module: path for path, module in model.named_modules()}
+        self.all_paths: dict[nn.Module, list[str]] = defaultdict(list)
+        for path, module in model.named_modules(remove_duplicate=False):
+            self.all_paths[module].append(path)
 
     def _hooked(self, model: nn.Module) -> ExitStack:
         hooks = ExitStack()
@@ -104,8 +131,22 @@ class Observation(TorchFunctionMode):
         return innermost(lineages)
 
     @cached_property
+    def call_paths(self) -> dict[Call, str]:
+        """A shared module has many paths. Each call gets the one by which its caller holds it."""
+        paths: dict[Call | None, str] = {None: ""}
+        turns = Counter[object]()
+        for call in self.calls:
+            held = held_by(paths[call.parent], self.all_paths[call.module])
+            # Only a Sequential is known to call its children in their order.
+            if call.parent and type(call.parent.module).forward is nn.Sequential.forward:
+                held = held[turns[call.parent, call.module] % len(held) :]
+                turns[call.parent, call.module] += 1
+            paths[call] = held[0]
+        return {call: paths[call] for call in self.calls}
+
+    @cached_property
     def sites(self) -> list[Site]:
-        paths = [self.paths[self.owner(site.nodes).module] for site in self.found]
+        paths = [self.call_paths[self.owner(site.nodes)] for site in self.found]
         return name_sites(self.graph, self.found, paths, self.shapes)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -142,7 +183,7 @@ class Observation(TorchFunctionMode):
         kwargs, name = kwargs or {}, calls.name_of(func)
         result = func(*args, **kwargs)
         results = tensors_in(result)
-        if calls.writes_first_argument(name, args, kwargs):
+        if writes := calls.writes_first_argument(name, args, kwargs):
             results = results or tensors_in(args[:1])
         elif args and result is args[0]:
             return result  # Such as dropout in evaluation, or a cast to the same dtype.
@@ -168,6 +209,10 @@ class Observation(TorchFunctionMode):
                 sources[: 1 if name == "batch_norm" else None],
                 name,
             )
+        else:
+            self.origins.update(dict.fromkeys(range(first, len(self.graph)), _origin()))
+        if writes:
+            self.in_place.add(number)
         self.call_of.update(dict.fromkeys(range(first, len(self.graph)), call))
         for tensor in results:
             own = number if len(results) == 1 else self.graph.add(Op.OPAQUE, [number], name)
@@ -187,4 +232,4 @@ class Observation(TorchFunctionMode):
 
 def inspect(model: nn.Module, example: Any) -> list[Site]:
     """Every call of an activation in one run in evaluation mode. The model is left as it was."""
-    return Observation(model, example).sites
+    return Observation(network_of(model), example).sites

@@ -1,87 +1,26 @@
-"""Puts another activation at chosen sites of a model, in place."""
+"""Works out the edits that put another activation at chosen sites of a model, and makes them."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
-import torch.nn.functional as F
-from torch import fx, nn
+from torch import nn
 
 from selfgate import Activation
-from selfgate.sites import Choice
-from selfgate.torch import modules, rewriting
+from selfgate._core import adapters
+from selfgate.sites import Choice, Site
+from selfgate.torch import edits, redirecting
 from selfgate.torch.acceleration import opaque_modules, pointwise_children
+from selfgate.torch.edits import Edit, spelled
 from selfgate.torch.native import Function
 from selfgate.torch.observation import Call, Observation
-from selfgate.torch.rewriting import Recipe
-from selfgate.torch.running import Mode
-from selfgate.torch.traced_sites import TracedSites
+from selfgate.torch.outline import activation_of, function_of
+from selfgate.torch.redirecting import Place
+from selfgate.torch.retracing import Swap as Swap  # Stored pickles name it here.
+from selfgate.torch.retracing import other_entry
 from selfgate.torch.tracing import TraceError
 
-WITH_INPLACE = {
-    "silu": nn.SiLU,
-    "hardswish": nn.Hardswish,
-    "mish": nn.Mish,
-    "relu": nn.ReLU,
-    "relu6": nn.ReLU6,
-    "leaky_relu": nn.LeakyReLU,
-}
-WITHOUT_INPLACE: dict[str, Callable[[], nn.Module]] = {
-    "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "softplus": nn.Softplus, "gelu": nn.GELU,
-    "gelu_tanh": partial(nn.GELU, "tanh"),
-}  # fmt: skip
-HOOKS = [name for name in vars(nn.Module()) if "hook" in name]
-
-
-def module_for(f: Activation, inplace: bool = False) -> nn.Module:
-    """One of PyTorch's own where there is one, so that the model needs no selfgate."""
-    if f.name in WITH_INPLACE:
-        return WITH_INPLACE[f.name](*f.parameters.values(), inplace=inplace)
-    if f == Activation("hardsigmoid"):
-        return nn.Hardsigmoid(inplace)
-    return (
-        WITHOUT_INPLACE[f.name]()
-        if f.name in WITHOUT_INPLACE and not inplace
-        else modules.Activation(f.name, inplace, **f.parameters)
-    )
-
-
-def _write(f: Function, inplace: bool, operands: list[fx.Node]) -> Any:
-    """In PyTorch's own ops, which a later swap can recognise in turn."""
-    tracer = fx.proxy.GraphAppendingTracer(operands[0].graph)
-    x, *multipliers = (fx.Proxy(node, tracer) for node in operands)
-    y: Any = x.copy_(f.native(x.clone())) if inplace else f.native(x)  # type: ignore[arg-type]
-    for multiplier in multipliers:
-        y = y * multiplier
-    return y.node
-
-
-@dataclass
-class Swap:
-    """For each site of the forward, in order: its activation, and the new one or None."""
-
-    sites: list[tuple[str, Function | None]]
-    keeps_function = False
-
-    def __call__(self, traced: TracedSites, mode: Mode) -> list[str]:
-        found = [site.activation.name for site in traced.sites]
-        plan = [new for _, new in self.sites]
-        if found != [old for old, _ in self.sites]:  # Another mode may take other branches.
-            by_kind = dict(self.sites)
-            if len(set(self.sites)) != len(by_kind) or not mode.training:
-                raise TraceError("its sites are not the same in every mode")
-            plan = [by_kind.get(kind) for kind in found]
-        for site, new in zip(traced.sites, plan, strict=True):
-            if new and site.wrapped:
-                raise TraceError("it holds a scaled or shifted activation")
-            if new:
-                operands = [traced.nodes[number] for number in (site.input, *site.multipliers)]
-                traced.replace(
-                    traced.members(site), partial(_write, new, traced.writes_input(site), operands)
-                )
-        return [str(new) for new in plan if new]
+NAMED_IN_ERRORS = 6
 
 
 def _is_only(call: Call, seen: Observation, position: int) -> bool:
@@ -93,100 +32,228 @@ def _is_only(call: Call, seen: Observation, position: int) -> bool:
     )
 
 
-def _leave_fast_paths(model: nn.Module, changed: set[nn.Module]) -> None:
-    """In evaluation, these run a fused op with the activation that they were built with."""
-    for module in model.modules():
-        if isinstance(module, nn.TransformerEncoderLayer) and changed & {
-            module,
-            *module.children(),
-        }:
-            module.activation_relu_or_gelu = 0
-        if isinstance(module, nn.TransformerEncoder) and not changed.isdisjoint(module.modules()):
-            module.use_nested_tensor = False
+def _refusal(sites: Iterable[Site], reason: str) -> ValueError:
+    names = [f"'{site.name}'" for site in sites]
+    more = f" and {len(names) - NAMED_IN_ERRORS} more" * (len(names) > NAMED_IN_ERRORS)
+    return ValueError(
+        f"cannot swap {', '.join(names[:NAMED_IN_ERRORS])}{more}: {reason}. Give the activation a "
+        "module of its own, such as nn.SiLU(), or leave these sites out with `where`, or export "
+        "the model to ONNX and swap that"
+    )
 
 
-def _retrace(call: Call, sites: list[tuple[str, Function | None]], inline: frozenset[str]) -> None:
-    module, recipe = call.module, Recipe(Swap(sites), call.args, call.kwargs, inline)
-    if earlier := vars(module).get("_selfgate_recipe"):
-        recipe.edit, recipe.inline = (
-            rewriting.Chain(earlier.edit, recipe.edit),
-            inline | earlier.inline,
+class _Trace(NamedTuple):
+    module: nn.Module
+    edit: Edit
+    positions: list[int]  # Of the sites that it changes.
+    obstacle: str
+
+
+class _Planner:
+    """Each site gets the simplest edit that reaches it. A trace is the last resort."""
+
+    def __init__(self, model: nn.Module, seen: Observation, choice: Choice) -> None:
+        self._seen, self._choice = seen, choice
+        self._owners = [seen.owner(site.nodes) for site in seen.found]
+        self._opaque = opaque_modules(model, [seen])
+        # These compute part of a larger site, as the Sigmoid in `x * self.sigmoid(x)` does.
+        self._partial = {
+            seen.call_of[number].module
+            for site, owner in zip(seen.found, self._owners, strict=True)
+            for number in site.nodes
+            if seen.call_of.get(number, owner) is not owner
+        }
+        self.direct: dict[nn.Module, list[Edit]] = {}
+        positions = defaultdict(list)
+        for position, call in enumerate(self._owners):
+            positions[call.module].append(position)
+        traced = set()
+        for module, own in positions.items():
+            if not choice.keys() & own:
+                self._opaque |= {module} if self._is_whole(own) else set()
+            elif planned := self._whole(module, own) or self._by_calls(module, own):
+                self.direct[module] = planned
+                self._opaque.add(module)
+            else:
+                traced |= {self._to_trace(self._owners[k]).module for k in own if k in choice}
+        for module in traced:  # One trace takes all of its sites.
+            self.direct.pop(module, None)
+        self.traces = [self._trace(module) for module in reversed(seen.paths) if module in traced]
+
+    def _is_whole(self, positions: list[int]) -> bool:
+        return self._owners[positions[0]].module not in self._partial and all(
+            _is_only(self._owners[k], self._seen, k) for k in positions
         )
-    try:
-        recipe.build(module)
-        rewriting.install(module, recipe)
-    except TraceError as error:
-        # It may hold its activation as a function, as PyTorch's transformer layers do.
-        (old, new), *others = set(sites)
-        held = [name for name, value in vars(module).items() if value is getattr(F, old, ...)]
-        if others or not held or not new:
-            raise ValueError(
-                f"cannot swap inside {type(module).__name__}.forward, as {error}"
-            ) from None
-        vars(module).update(
-            dict.fromkeys(
-                held,
-                new.native if new.parameters or not hasattr(F, new.name) else getattr(F, new.name),
-            )
-        )
 
-
-def replace_sites(model: nn.Module, seen: Observation, choice: Choice) -> nn.Module:
-    """Returns the model, or its replacement if it is itself just an activation."""
-    owners = [seen.owner(site.nodes) for site in seen.found]
-    wishes = defaultdict(set)
-    for position, call in enumerate(owners):
-        wishes[call.module].add(choice.get(position))
-    opaque = opaque_modules(model, [seen])
-    replacements: dict[nn.Module, nn.Module] = {}
-    traced: dict[Call, None] = {}
-    for position, new in choice.items():
-        call = owners[position]
-        module: Any = call.module
-        if wishes[module] == {new} and isinstance(getattr(module, "function", None), Function):
-            module.function = Function.of(new)
-        elif wishes[module] == {new} and _is_only(call, seen, position):
-            replacements[module] = module_for(new, bool(getattr(module, "inplace", False)))
-        else:
-            # A shared child is traced into, so that its calls can differ.
-            while (
-                call.parent
-                and call.module not in opaque
-                and sum(other.module is call.module for other in seen.calls) > 1
-            ):
-                call = call.parent
-            traced[call] = None
-
-    def wish(position: int) -> tuple[str, Function | None]:
-        if owners[position].module in replacements:
-            return choice[position].name, None
-        return seen.sites[position].activation, Function.of(
-            choice[position]
-        ) if position in choice else None
-
-    plans: dict[nn.Module, tuple[Call, list[tuple[str, Function | None]]]] = {}
-    for call in [
-        each for each in seen.calls if any(each.module is chosen.module for chosen in traced)
-    ]:
-        visible = [
-            k
-            for k, owner in enumerate(owners)
-            if call in owner.lineage()
-            and opaque.isdisjoint(each.module for each in owner.lineage()[len(call.lineage()) :])
+    def _whole(self, module: nn.Module, positions: list[int]) -> list[Edit]:
+        new, *others = {self._choice.get(k) for k in positions}
+        holds_function = isinstance(getattr(module, "function", None), Function)
+        if others or not new or not (holds_function or self._is_whole(positions)):
+            return []
+        was = activation_of(module) or type(module).__name__
+        return [
+            {"kind": "function" if holds_function else "module", "was": was, "to": spelled(new)}
         ]
-        sites = [wish(k) for k in visible]
-        if plans.setdefault(call.module, (call, sites))[1] != sites:
-            raise ValueError(
-                f"'{seen.paths[call.module]}' is called several times, and its calls cannot be "
-                "swapped apart"
+
+    def _source(self, module: nn.Module, position: int) -> Place | str | None:
+        """The call in a method that makes the whole site, or the attribute that it calls."""
+        seen, site = self._seen, self._seen.found[position]
+        origin, *others = {seen.origins.get(number) for number in site.nodes}
+        if others or not origin or site.wrapped or site.multipliers:
+            return None
+        if place := redirecting.place_of(module, origin):
+            return place
+        held = [
+            name
+            for name in origin.code.co_names
+            if function_of(vars(module).get(name)) == str(site.activation)
+        ]
+        function = site.activation.name.removesuffix("_tanh")
+        ambiguous = len(held) != 1 or function in set(origin.code.co_names) - set(held)
+        return None if ambiguous or site.output in seen.in_place else held[0]
+
+    def _by_calls(self, module: nn.Module, positions: list[int]) -> list[Edit]:
+        wishes: dict[Any, set[Activation | None]] = defaultdict(set)
+        for k in positions:
+            wishes[self._source(module, k)].add(self._choice.get(k))
+        if any(wishes.pop(None, ())) or "_selfgate_recipe" in vars(module):
+            return []
+        if module in self._partial or any(len(each) > 1 for each in wishes.values()):
+            return []
+        chosen = {source: new for source, (new,) in wishes.items() if new}
+        return [
+            {"kind": "call", "place": source._asdict(), "to": spelled(new)}
+            if isinstance(source, Place)
+            else {"kind": "attribute", "attribute": source, "to": spelled(new)}
+            for source, new in (self._unrun(module, chosen) | chosen).items()
+        ]
+
+    def _unrun(
+        self, module: nn.Module, chosen: Mapping[Any, Activation]
+    ) -> dict[Place, Activation]:
+        """Calls in branches that the example did not take go the way of all those that it did."""
+        seen = self._seen
+        origins = {x for number, x in seen.origins.items() if seen.call_of[number].module is module}
+        ran = {place for origin in origins if (place := redirecting.place_of(module, origin))}
+        followers = {}
+        for place in redirecting.places_in(module).keys() - ran:
+            # Another method may use a ReLU or a sigmoid for something else, such as a loss.
+            anywhere = adapters.is_self_gated(Activation(place.function.removesuffix("_")))
+            wishes = {
+                chosen.get(other)
+                for other in ran
+                if other.function == place.function and (anywhere or other.method == place.method)
+            }
+            if len(wishes) == 1 and (new := wishes.pop()):
+                followers[place] = new
+        return followers
+
+    def _to_trace(self, call: Call) -> Call:
+        """A shared child is traced into, so that its calls can differ."""
+        while (
+            call.parent
+            and call.module not in self._opaque
+            and sum(other.module is call.module for other in self._seen.calls) > 1
+            and (call.module in self._partial or not self._alike(call.module))
+        ):
+            call = call.parent
+        return call
+
+    def _alike(self, module: nn.Module) -> bool:
+        calls = (call for call in self._seen.calls if call.module is module)
+        return len({tuple(map(self._choice.get, self._visible(call))) for call in calls}) == 1
+
+    def _visible(self, call: Call) -> list[int]:
+        return [
+            k
+            for k, owner in enumerate(self._owners)
+            if call in owner.lineage()
+            and self._opaque.isdisjoint(x.module for x in owner.lineage()[len(call.lineage()) :])
+        ]
+
+    def _trace(self, module: nn.Module) -> _Trace:
+        seen, choice = self._seen, self._choice
+        calls = [call for call in seen.calls if call.module is module]
+        changed = [k for call in calls for k in self._visible(call) if k in choice]
+
+        def argument(value: Any) -> Any:
+            return {} if value is ... else value
+
+        first, *others = (
+            [
+                {"was": seen.sites[k].activation, "to": spelled(choice[k]) if k in choice else None}
+                for k in self._visible(call)
+            ]
+            for call in calls
+        )
+        edit = {
+            "kind": "trace",
+            "sites": first,
+            "args": [argument(value) for value in calls[0].args],
+            "kwargs": {key: argument(value) for key, value in calls[0].kwargs.items()},
+            "inline": sorted(pointwise_children(module, self._opaque)),
+        }
+        kind, obstacle = type(module).__name__, ""
+        origins = (seen.origins.get(number) for k in changed for number in seen.found[k].nodes)
+        names = {origin.code.co_name for origin in origins if origin} - {"forward"}
+        inner = {self._owners[k].module for k in changed}
+        names |= {name for name, child in module._modules.items() if child in inner}
+        if any(other != first for other in others):
+            obstacle = f"one {kind} is called several times, and its calls cannot be swapped apart"
+        elif entry := other_entry(module, names):
+            obstacle = f"a call of {kind}.{entry} would still run the old activation"
+        return _Trace(module, edit, changed, obstacle)
+
+
+def _with_idle_holders(
+    model: nn.Module, seen: Observation, plan: Mapping[nn.Module, list[Edit]], paths: list[str]
+) -> dict[nn.Module, list[Edit]]:
+    """Holders of a once shared module that did not run go the way of all those that did."""
+    ran = {call.module for call in seen.calls}
+    holders = [model.get_submodule(path) for path in paths]
+    first, *others = [plan.get(module) for module in holders if module in ran]
+    if not first or any(other != first for other in others):
+        return {}
+    return {module: first for module in holders if module not in ran}
+
+
+def replace_sites(
+    model: nn.Module, seen: Observation, observe: Callable[[], Observation], choice: Choice
+) -> nn.Module:
+    """Returns the model, or its replacement if it is itself just an activation."""
+    names = seen.sites
+    owners = {seen.owner(seen.found[k].nodes).module for k in choice}
+    groups = [seen.all_paths[module] for module in owners]
+    if edits.unshare(model, (path for paths in groups for path in paths)):
+        seen = observe()
+    for k in choice:
+        if seen.found[k].wrapped and not hasattr(
+            seen.owner(seen.found[k].nodes).module, "function"
+        ):
+            raise _refusal([names[k]], "it is a scaled or shifted activation")
+    planner = _Planner(model, seen, choice)
+    plan = dict(planner.direct)
+    for paths in groups:
+        plan |= _with_idle_holders(model, seen, planner.direct, paths)
+    edits.leave_fast_paths(model, {*plan, *(trace.module for trace in planner.traces)})
+    made = {module: edits.make(module, edit) for module in plan for edit in plan[module]}
+    model = edits.substitute(model, made)
+
+    failed: dict[int, str] = {}
+    for module, edit, positions, obstacle in planner.traces:
+        if obstacle:
+            failed |= dict.fromkeys(positions, obstacle)
+            continue
+        try:
+            edits.make(module, edit)
+        except TraceError:
+            reason = (
+                f"the activation is written out in the code of {type(module).__name__}, or "
+                "shared between its calls, and that code has control flow or state that a "
+                "rewrite would lose"
             )
-    _leave_fast_paths(model, {*replacements, *plans})
-    for old, new_module in replacements.items():
-        vars(new_module).update({name: vars(old)[name] for name in (*HOOKS, "training")})
-    for parent in list(model.modules()):
-        for name, child in parent._modules.items():
-            if child in replacements:
-                parent._modules[name] = replacements[child]
-    for module, (call, sites) in plans.items():
-        _retrace(call, sites, pointwise_children(module, opaque))
-    return replacements.get(model, model)
+            failed |= dict.fromkeys(positions, reason)
+    if failed:
+        raise _refusal((names[k] for k in sorted(failed)), failed[min(failed)])
+    edits.mark_all(model)
+    return model

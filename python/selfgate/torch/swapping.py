@@ -1,8 +1,10 @@
 """`swap` for PyTorch models."""
 
 import copy
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -23,8 +25,9 @@ from selfgate.eager_swap import (
 )
 from selfgate.npy import Array
 from selfgate.sites import Choice, Where, check_swapped, choose
+from selfgate.swapping import CHOOSING, REPORTING, WHOLE, Outcome, require_budget, worst_error
 from selfgate.terminal import progress
-from selfgate.torch import layers, rewriting
+from selfgate.torch import edits, layers, pretrained, storing, yolo
 from selfgate.torch.observation import Observation
 from selfgate.torch.replacing import replace_sites
 from selfgate.torch.running import (
@@ -37,13 +40,22 @@ from selfgate.torch.running import (
     tensors_in,
     undisturbed,
 )
+from selfgate.torch.wrappers import is_yolo, network_of
 
-DISTILLATION_RATE = 1e-4
+DISTILLATION_RATE = 1e-3  # At its peak.
+# Adam moves every weight by the whole rate at first, which would undo the repair.
+WARM_UP_STEPS = 10
+
+
+def _rate(steps: int, step: int) -> float:
+    """A share of the peak. It rises over the first tenth of the steps, and falls as a cosine."""
+    rising = (step + 1) / max(steps / 10, WARM_UP_STEPS)
+    return min(rising, 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 class TorchSwapper(EagerSwapper[nn.Module]):
-    def __init__(self, model: nn.Module, example: Any, data: Data, repeats: bool) -> None:
-        super().__init__(model, [data] if isinstance(data, Tensor) else data, repeats)
+    def __init__(self, model: nn.Module, example: Any, data: Data) -> None:
+        super().__init__(model, [data] if isinstance(data, Tensor) else data)
         self._example = example
         self.sites = Observation(model, example).sites
 
@@ -65,17 +77,15 @@ class TorchSwapper(EagerSwapper[nn.Module]):
         return self.replace(self._copy(), choice, EVALUATION)
 
     def replace(self, model: nn.Module, choice: Choice, mode: Mode) -> nn.Module:
-        before = Observation(model, self._example, mode)
-        model = replace_sites(model, before, choice)
+        observe = partial(Observation, model, self._example, mode)
+        before = observe()
+        model = replace_sites(model, before, observe, choice)
         check_swapped(before.sites, choice, Observation(model, self._example, mode).sites)
         return model
 
     def _copy(self) -> nn.Module:
         model = copy.deepcopy(self._model)
-        for module in model.modules():
-            recipe = vars(module).get("_selfgate_recipe")
-            if recipe and recipe.edit.keeps_function:
-                rewriting.uninstall(module)
+        edits.unaccelerate(model)
         return model
 
     def lesson(self, student: nn.Module) -> Lesson:
@@ -111,12 +121,18 @@ class TorchSwapper(EagerSwapper[nn.Module]):
 
     def distilled(self, model: nn.Module, steps: int) -> nn.Module:
         model = copy.deepcopy(model)
-        optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad])
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer, DISTILLATION_RATE * 10, steps + 1, pct_start=0.1
-        )
+        # A model that was loaded for inference is frozen whole.
+        frozen = not any(each.requires_grad for each in model.parameters())
+        trained = [
+            each.requires_grad_()
+            for each in model.parameters()
+            if each.is_floating_point() and (each.requires_grad or frozen)
+        ]
+        if not trained:
+            raise ValueError("the model has no weights to distil")
+        optimizer = torch.optim.Adam(trained, DISTILLATION_RATE)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_rate, steps))
         batches = (batch for _ in cycle([0]) for batch in self.batches(self.fitting(), BATCH))
-        held_back = self._held_back
         with undisturbed(model, EVALUATION):
             for batch in progress(islice(batches, steps), "Distilling"):
                 args, kwargs = arguments_of(batch)
@@ -135,8 +151,7 @@ class TorchSwapper(EagerSwapper[nn.Module]):
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
-        self._held_back = held_back
-        return model
+        return model.requires_grad_(False) if frozen else model
 
 
 def swap(
@@ -151,20 +166,38 @@ def swap(
     """A copy with other activations, repaired if there is `data`. See `swap_report`."""
     if data is None and distill_steps:
         raise ValueError("distillation needs data")
-    new = Activation(to)
-    swapper = TorchSwapper(model, example, data, budget is not None or distill_steps > 0)
+    if distill_steps < 0:
+        raise ValueError(f"distill_steps is {distill_steps}; it cannot be negative")
+    new, network = Activation(to), network_of(model)
+    swapper = TorchSwapper(network, example, data)
     outcome = swapper.swap(new, where, budget)
     if distill_steps:
-        distilled = swapper.distilled(outcome.model, distill_steps)
-        outcome.offer(
-            "distilled",
-            distilled,
-            swapper.measure(distilled, slice(None) if budget is None else slice(1, None, 2)),
-        )
+        _offer_distilled(swapper, outcome, distill_steps, budget)
     result = outcome.model
     if where is None and budget is None:
         result = _swap_in_training(swapper, result, example, new)
-    return with_report(result, outcome, swapper.sites)
+    if storing.is_unrecorded(network):
+        vars(result)[storing.UNRECORDED] = True
+    pretrained.keep(result)
+    yolo.keep(result)
+    with_report(result, outcome, swapper.sites)
+    if is_yolo(model):
+        return with_report(yolo.rewrapped(model, result), outcome, swapper.sites)
+    return result
+
+
+def _offer_distilled(
+    swapper: TorchSwapper, outcome: Outcome[nn.Module], steps: int, budget: float | None
+) -> None:
+    distilled = swapper.distilled(outcome.model, steps)
+    if budget is None:
+        outcome.offer("distilled", distilled, swapper.measure(distilled, WHOLE))
+        return
+    before, after = (worst_error(swapper.measure(x, CHOOSING)) for x in (outcome.model, distilled))
+    outcome.measured["distilled"] = swapper.measure(distilled, REPORTING)
+    if after < before:
+        outcome.model, outcome.kept = distilled, "distilled"
+    require_budget(outcome.measured[outcome.kept], budget)
 
 
 def _swap_in_training(

@@ -1,0 +1,87 @@
+"""Keeps a swap through Ultralytics' `train()`, which builds the model anew from its YAML."""
+
+import copy
+import functools
+import gc
+from typing import Any
+
+import torch
+from torch import nn
+
+from selfgate.torch import edits
+from selfgate.torch.outline import outline
+from selfgate.torch.running import kept_random_state
+from selfgate.torch.wrappers import descends_from, is_yolo
+
+REFUSAL = (
+    "this model's YAML cannot describe its swap, so train() would bring back the old activations. "
+    "Swap every site to one torch.nn activation, or train first and swap afterwards, or pass a "
+    "trainer whose get_model returns the swapped model. To store it, use save() or sgt.save"
+)
+# Ultralytics evaluates a YAML's `activation`, so a checkpoint refuses even without selfgate.
+REFUSING = f"(_ for _ in ()).throw(ValueError({REFUSAL!r}))"
+
+
+def _builds(network: Any, expression: str) -> bool:
+    """Whether the YAML with this `activation` gives the network's activations."""
+    from ultralytics.nn.tasks import parse_model
+
+    settings = copy.deepcopy(network.yaml) | {"activation": expression}
+    with torch.device("meta"), kept_random_state():
+        rebuilt, _ = parse_model(settings, settings.get("channels", 3), verbose=False)
+    # Fusing drops modules, and with them their activations.
+    present = dict(network.model.named_modules(remove_duplicate=False))
+    found = {path: kind for path, kind in outline(rebuilt).items() if path in present}
+    return found == outline(network.model)
+
+
+def _describe(network: Any) -> str:
+    made = [edit for each in edits.edits_in(network).values() for edit in each]
+    if all(edit["kind"] == "module" for edit in made):
+        for module in map(edits.module_for, edits.targets_of(made)):
+            if hasattr(nn, type(module).__name__) and _builds(network, f"torch.nn.{module!r}"):
+                return f"torch.nn.{module!r}"
+    return REFUSING
+
+
+def adopt(wrapper: nn.Module) -> None:
+    """With no checkpoint, `train()` reads the YAML file again; with an optimizer, it may resume
+    from the old file; and a predictor holds on to the model that it first saw."""
+    checkpoint = vars(wrapper).get("ckpt") or {}
+    vars(wrapper).update(ckpt=checkpoint | {"optimizer": None}, predictor=None)
+
+
+@functools.cache
+def _watch_assignments() -> None:
+    """For `yolo.model = swapped`, which nothing else would tell the wrapper."""
+
+    def assigned(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+        if name == "model" and child is not None and is_yolo(parent) and edits.edits_in(child):
+            adopt(parent)
+
+    nn.modules.module.register_module_module_registration_hook(assigned)
+
+
+def keep(model: nn.Module) -> None:
+    networks: list[Any] = [
+        module
+        for module in model.modules()
+        if descends_from(module, "ultralytics.nn.tasks", "BaseModel") and edits.edits_in(module)
+    ]
+    for network in networks:
+        network.yaml = network.yaml | {"activation": _describe(network)}
+        _watch_assignments()
+    # A network that was changed in place does not know the wrappers that hold it.
+    for each in gc.get_objects() if networks else ():
+        if issubclass(type(each), nn.Module) and is_yolo(each):
+            inner = vars(each).get("_modules", {}).get("model")
+            if inner in networks:
+                adopt(each)
+
+
+def rewrapped(wrapper: Any, network: nn.Module) -> nn.Module:
+    """A copy of the wrapper around another network."""
+    dropped = {id(vars(wrapper).get(name)): None for name in ("predictor", "trainer", "metrics")}
+    made = copy.deepcopy(wrapper, dropped | {id(wrapper.model): network})
+    adopt(made)
+    return made
