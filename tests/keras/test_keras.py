@@ -1,5 +1,7 @@
 """Keras reads its back end once, so `make test` runs this file once for each."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -170,6 +172,39 @@ def test_nested_shared_and_hand_written_sites(tmp_path):
     np.testing.assert_array_equal(model.predict(x, verbose=0)["p"], before)
     with pytest.raises(ValueError, match="no site is named"):
         sgk.swap(model, x, "relu", where="nothing")
+
+
+def test_where_takes_a_nested_model():
+    swapped = sgk.swap(tangled(), None, "relu", where="inner")
+    assert [row["name"] for row in sgk.swap_report(swapped)["sites"]] == ["inner/a"]
+
+
+def test_a_shared_activation_layer_is_swapped_apart(tmp_path):
+    shared = layers.Activation("silu", name="act")
+    blocks = [
+        keras.Sequential([keras.Input((8,)), layers.Dense(8), shared], name=name) for name in "ab"
+    ]
+    swapped = sgk.swap(stack(*blocks), normal(2, 8), "relu", where="b")
+    assert kinds(swapped) == kinds(reloaded(swapped, tmp_path)) == ["silu", "relu"]
+
+
+def test_refitted_weights_are_not_saved_alone(tmp_path):
+    model, x = stack(layers.Dense(16, "silu"), layers.Dense(4)), normal(100, 8)
+    swapped, path = sgk.swap(model, x[:1], "relu", x), tmp_path / "model.weights.h5"
+    with pytest.raises(ValueError, match=r"model\.save"):
+        swapped.save_weights(path)
+    assert not path.exists()
+    keras.Model.save_weights(swapped, path)
+    same = sgk.swap(model, None, "relu")
+    same.load_weights(path)
+    np.testing.assert_array_equal(call(same, x), call(swapped, x))
+
+
+def test_a_file_of_an_earlier_release():
+    stored = Path(__file__).parents[1] / "stored"
+    outputs = np.load(stored / "outputs.npz")
+    model = keras.saving.load_model(stored / "layers.keras")
+    np.testing.assert_allclose(call(model, outputs["x"]), outputs["layers"], atol=1e-5)
 
 
 class Subclassed(keras.Model):

@@ -69,8 +69,8 @@ def _describe_layers(seen: Reading) -> dict[int, tuple[Any, Any]]:
 
 
 class KerasSwapper(EagerSwapper[Any]):
-    def __init__(self, model: Any, example: Any, data: Data, repeats: bool) -> None:
-        super().__init__(model, None if data is None else batches_in(data), repeats)
+    def __init__(self, model: Any, example: Any, data: Data) -> None:
+        super().__init__(model, None if data is None else batches_in(data))
         self._example = example
         self._seen = Reading(model, example)
         self._clones: dict[Any, Any] = {}
@@ -134,6 +134,14 @@ class KerasSwapper(EagerSwapper[Any]):
         return Lesson(seen.graph, seen.found, shapes, editables, teach, study)
 
 
+def _refuse_weights_alone(*_args: Any, **_kwargs: Any) -> None:
+    raise ValueError(
+        "these weights were refitted to a swap, and a file of weights alone would load without a "
+        "word into a model with the old activations. Use model.save('name.keras'). If the file is "
+        "only for a model swapped the same way, use keras.Model.save_weights(model, path)"
+    )
+
+
 def swap(
     model: Any,
     example: Any,
@@ -145,6 +153,8 @@ def swap(
     """A copy with other activations, repaired if there is `data`. See `swap_report`."""
     if example is None and data is not None:
         raise ValueError("a repair needs an example, for the sizes of the tensors")
-    swapper = KerasSwapper(model, example, data, budget is not None)
+    swapper = KerasSwapper(model, example, data)
     outcome = swapper.swap(Activation(to), where, budget)
+    if outcome.kept != "plain":
+        vars(outcome.model)["save_weights"] = _refuse_weights_alone
     return with_report(outcome.model, outcome, swapper.sites)

@@ -12,6 +12,7 @@ from paddle import nn
 from selfgate import Activation
 from selfgate.paddle import functional, layers, native
 from selfgate.paddle.reading import ACTIVATIONS, Reading
+from selfgate.paddle.tracing import layers_of
 from selfgate.sites import Choice
 
 PADDLE_LAYERS = {
@@ -73,19 +74,34 @@ def _is_whole_layer(seen: Reading, position: int) -> bool:
     return ends == [site.input, site.output] and not site.wrapped
 
 
+def _unshare(model: Any, seen: Reading, choice: Choice) -> dict[str, Any]:
+    """Gives each caller its own copy of a weightless layer whose callers are swapped apart."""
+    wishes = defaultdict(set)
+    for position, call in enumerate(seen.owners):
+        wishes[call.layer].add(choice.get(position))
+    by_path = layers_of(model)
+    for call in {call.path: call for call in seen.owners}.values():
+        if call.parent and len(wishes[call.layer]) > 1 and not call.layer.state_dict():
+            own = copy.deepcopy(by_path[call.path])
+            for holder, _, name in (path.rpartition(".") for path in call.paths):
+                by_path[holder]._sub_layers[name] = own
+            by_path = layers_of(model)
+    return by_path
+
+
 def replaced(model: Any, seen: Reading, choice: Choice) -> Any:
     twin = copy.deepcopy(model)
-    by_path = dict(twin.named_sublayers(include_self=True))
+    by_path = _unshare(twin, seen, choice)
     wishes = defaultdict(set)
     kinds = [site.activation.replace("gelu_tanh", "gelu") for site in seen.sites]
     for position, call in enumerate(seen.owners):
-        wishes[call.path, kinds[position]].add(choice.get(position))
+        wishes[by_path[call.path], kinds[position]].add(choice.get(position))
     whole: dict[Any, Any] = {}
     changes: dict[Any, dict[str, Activation]] = defaultdict(dict)
     for position, new in choice.items():
         site, path = seen.sites[position], seen.owners[position].path
         layer = by_path[path]
-        if len(wishes[path, kinds[position]]) > 1:
+        if len(wishes[layer, kinds[position]]) > 1:
             raise ValueError(f"the {site.activation} calls of '{path}' cannot be swapped apart")
         if isinstance(layer, layers.Gated):
             layer.set_function(new)

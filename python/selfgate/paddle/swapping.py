@@ -24,7 +24,7 @@ from selfgate.editable import Editable, Norm
 from selfgate.npy import Array
 from selfgate.paddle.reading import LAYERS, Reading
 from selfgate.paddle.replacing import replaced
-from selfgate.paddle.tracing import arguments_of
+from selfgate.paddle.tracing import arguments_of, layers_of
 from selfgate.sites import Choice, Where, check_swapped
 
 NORMS = (paddle.nn.BatchNorm, paddle.nn.BatchNorm1D, paddle.nn.BatchNorm2D, paddle.nn.BatchNorm3D)
@@ -93,10 +93,8 @@ def _evaluating(model: Any) -> Iterator[None]:
 
 
 class PaddleSwapper(EagerSwapper[Any]):
-    def __init__(self, model: Any, example: Any, data: Data, repeats: bool) -> None:
-        super().__init__(
-            model, [data] if isinstance(data, paddle.Tensor | np.ndarray) else data, repeats
-        )
+    def __init__(self, model: Any, example: Any, data: Data) -> None:
+        super().__init__(model, [data] if isinstance(data, paddle.Tensor | np.ndarray) else data)
         self._example = example
         self._seen = Reading(model, example)
         self.sites = self._seen.sites
@@ -125,9 +123,7 @@ class PaddleSwapper(EagerSwapper[Any]):
 
     def lesson(self, student: Any) -> Lesson:
         pairs = _describe_layers(self._seen)
-        originals, own = (
-            dict(x.named_sublayers(include_self=True)) for x in (self._model, student)
-        )
+        originals, own = layers_of(self._model), layers_of(student)
 
         def teach(chunk: Any, visits: Visits) -> None:
             with ExitStack() as hooks:
@@ -161,6 +157,6 @@ def swap(
     budget: float | None = None,
 ) -> Any:
     """A copy with other activations, repaired if there is `data`. See `swap_report`."""
-    swapper = PaddleSwapper(model, example, data, budget is not None)
+    swapper = PaddleSwapper(model, example, data)
     outcome = swapper.swap(Activation(to), where, budget)
     return with_report(outcome.model, outcome, swapper.sites)

@@ -1,6 +1,7 @@
 """A Paddle model's static program, with the call of a layer that each op comes from."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,19 +10,30 @@ import numpy as np
 import paddle
 from paddle.utils import flatten, map_structure
 
+from selfgate.sites import held_by
+
 
 @dataclass(eq=False)
 class Call:
     """One call of a layer. Values go by their ids."""
 
-    path: str
+    paths: list[str]  # Those by which its caller holds the layer.
     layer: Any
     parent: "Call | None"
     inputs: list[str]
     outputs: list[str] = field(default_factory=list)
 
+    @property
+    def path(self) -> str:
+        return self.paths[0]
+
     def lineage(self) -> list["Call"]:
         return [*(self.parent.lineage() if self.parent else []), self]
+
+
+def layers_of(model: Any) -> dict[str, Any]:
+    """A shared layer is there by each of its paths."""
+    return dict(model.named_sublayers(include_self=True, remove_duplicate=False))
 
 
 def arguments_of(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -50,8 +62,10 @@ class Trace:
         self._stack: list[Call] = []
         # By the id of an op, the call that the ops after it come from.
         self._turns: dict[int, Call | None] = {}
-        self._paths = {layer: path for path, layer in twin.named_sublayers(include_self=True)}
-        self._originals = dict(model.named_sublayers(include_self=True))
+        self._paths: dict[Any, list[str]] = defaultdict(list)
+        for path, layer in layers_of(twin).items():
+            self._paths[layer].append(path)
+        self._originals = layers_of(model)
         for layer in self._paths:
             layer.register_forward_pre_hook(self._enter)
             layer.register_forward_post_hook(self._leave)
@@ -74,8 +88,9 @@ class Trace:
 
     @paddle.jit.marker.unified
     def _enter(self, layer: Any, inputs: Any) -> None:
-        path, parent = self._paths[layer], self._stack[-1] if self._stack else None
-        self.calls.append(Call(path, self._originals[path], parent, _ids(inputs)))
+        parent = self._stack[-1] if self._stack else None
+        paths = held_by(parent.path if parent else "", self._paths[layer])
+        self.calls.append(Call(paths, self._originals[paths[0]], parent, _ids(inputs)))
         self._stack.append(self.calls[-1])
         self._turn()
 
