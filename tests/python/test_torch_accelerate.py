@@ -234,7 +234,7 @@ def writes_through_a_view(m, x):
         (lambda m, x: F.silu(x) * (1 + 0 * random.random()), "random numbers"),
         (
             lambda m, x: F.silu(x) * (2 if isinstance(x, torch.Tensor) else 3),
-            "outputs would have changed",
+            "on the kernel",
         ),
         (lambda m, x: x * torch.sigmoid(m.k * m.k * x), "parameters or buffers"),
         (writes_through_a_view, "on the kernel"),

@@ -3,43 +3,67 @@
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch.nn.functional as F
+import torch
 from torch import nn
 
 from selfgate._core.adapters import Fusion
-from selfgate._core.adapters import Site as Found
 from selfgate.terminal import show_table
-from selfgate.torch import functional, modules, rewriting
+from selfgate.torch import explaining, functional, genuine, modules, rewriting
+from selfgate.torch.checking import Check
+from selfgate.torch.explaining import Outcome as Outcome  # Stored pickles name it here.
+from selfgate.torch.explaining import explain as explain
 from selfgate.torch.fusing import PLAIN, Fuse, kind_of
 from selfgate.torch.observation import Call, Observation
-from selfgate.torch.rewriting import Recipe, has_hooks
-from selfgate.torch.running import EVALUATION, MODES, UNSUITED_TO_TRAINING, Mode, agree, run
+from selfgate.torch.rewriting import Recipe
+from selfgate.torch.running import (
+    EVALUATION,
+    MODES,
+    UNSUITED_TO_TRAINING,
+    Mode,
+    arguments_of,
+    tensors_in,
+)
 from selfgate.torch.tracing import TraceError
 
-NAMESAKES = {
-    getattr(nn, name): getattr(modules, name) for name in modules.__all__ if hasattr(nn, name)
-}
-FUNCTIONS = {F.silu: functional.silu, F.gelu: functional.gelu, F.mish: functional.mish}
-
-
-class Outcome(NamedTuple):
-    site: str
-    activation: str
-    changed: bool
-    detail: str  # How it was changed, or why it was not.
+# They cannot be traced, but are known to do nothing with the function that they hold but call it.
+HOLDERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_GELU = torch._C._nn.gelu
+_NOT_EXACT = (
+    "it spans modules, depends on parameters or buffers, has hooks or in-place writes beside it, "
+    "or has another derivative at a kink"
+)
 
 
 @dataclass(eq=False)
 class Change:
     do: Callable[[], object] = lambda: None
     undo: Callable[[], object] = lambda: None
-    kinds: Sequence[str] = (PLAIN,)
+    recipe: Recipe | None = None
     failure: str = ""
+
+
+class Candidate(NamedTuple):
+    """A change that may reach a site."""
+
+    change: Change
+    module: nn.Module
+    path: str
+    position: tuple[int, int]  # Which site it is, of how many of its kind in that forward.
+
+    def kinds(self, activation: str) -> list[str]:
+        if self.change.failure or not self.change.recipe:
+            return [] if self.change.failure else [PLAIN]
+        variants = self.change.recipe.variants.values()
+        return [
+            kind
+            for each in variants
+            if (kind := explaining.kind_in(each, activation, self.position))
+        ]
 
 
 def observe_every_mode(model: nn.Module, example: Any) -> dict[Mode, Observation]:
@@ -55,7 +79,7 @@ def pointwise_children(module: nn.Module, opaque: set[nn.Module]) -> frozenset[s
     return frozenset(
         path
         for path, child in module.named_modules()
-        if path and child not in opaque and not has_hooks(child)
+        if path and child not in opaque and not genuine.has_hooks(child)
     )
 
 
@@ -75,11 +99,11 @@ class Planner:
     def __init__(self, model: nn.Module, observations: Sequence[Observation]) -> None:
         self.changes: dict[nn.Module, Change] = {}
         self._opaque = opaque_modules(model, observations)
+        self._visible: dict[Observation, dict[Call, list[int]]] = {}  # The sites in each trace.
 
-    def candidates(
-        self, seen: Observation, site: Found, fusion: Fusion
-    ) -> str | list[tuple[Change, str]]:
+    def candidates(self, seen: Observation, number: int, fusion: Fusion) -> str | list[Candidate]:
         """The changes that would each speed a site up, best first, or why there are none."""
+        site = seen.found[number]
         own = seen.owner(site.nodes)
         if type(own.module).__module__ == modules.__name__ and kind_of(fusion) == PLAIN:
             return "it is on the kernel already"
@@ -88,21 +112,39 @@ class Planner:
         elements = math.prod(seen.shapes[site.output])
         if elements < fusion.least_elements:
             return "PyTorch is faster on so few elements"
-        fused = seen.owner([*site.nodes, fusion.output, fusion.norm])
-        found = (
-            [(self._change(fused, elements), kind_of(fusion))] if kind_of(fusion) != PLAIN else []
-        )
+        calls = []
+        if kind_of(fusion) != PLAIN:
+            calls.append(seen.owner([*site.nodes, fusion.output, fusion.norm]))
+        elif own.parent and own.module not in self._opaque:
+            calls.append(own.parent)  # There it may be able to work in place.
         # Alone, a piecewise activation gains nothing from the kernel.
-        if not found or len(seen.graph.labels_of(site)) > 1 or site.activation.smooth:
-            found.append((self._change(own, elements), PLAIN))
         if (
-            not found[1:]
-            and own.parent
-            and own.module not in self._opaque
-            and kind_of(fusion) == PLAIN
+            kind_of(fusion) == PLAIN
+            or len(seen.graph.labels_of(site)) > 1
+            or site.activation.smooth
         ):
-            self._change(own.parent, elements)  # There it may be able to work in place.
-        return found
+            calls.append(own)
+        return [
+            Candidate(
+                self._change(call, elements),
+                call.module,
+                seen.call_paths[call],
+                self._position(seen, number, call),
+            )
+            for call in dict.fromkeys(calls)
+        ]
+
+    def _position(self, seen: Observation, number: int, call: Call) -> tuple[int, int]:
+        if seen not in self._visible:
+            visible = self._visible[seen] = {}
+            for k, site in enumerate(seen.found):
+                for each in reversed(seen.owner(site.nodes).lineage()):
+                    visible.setdefault(each, []).append(k)
+                    if each.module in self._opaque:
+                        break
+        name = seen.sites[number].activation
+        alike = [k for k in self._visible[seen].get(call, ()) if seen.sites[k].activation == name]
+        return (alike.index(number), len(alike)) if number in alike else (0, -1)
 
     def _change(self, call: Call, elements: int) -> Change:
         if call.module not in self.changes:
@@ -111,65 +153,63 @@ class Planner:
 
     def _plan(self, call: Call, elements: int) -> Change:
         module, kind = call.module, type(call.module)
-        if kind in NAMESAKES:
-            return Change(
-                partial(setattr, module, "__class__", NAMESAKES[kind]),
-                partial(setattr, module, "__class__", kind),
-            )
         if hasattr(kind, "_selfgate_base") or kind.__module__ == modules.__name__:
             return Change(failure="selfgate has changed this module already")
+        if _holds_gelu(module):
+            hold = partial(vars(module).__setitem__, "activation")
+            return Change(partial(hold, functional.gelu), partial(hold, _GELU))
         recipe = Recipe(
             Fuse(elements), call.args, call.kwargs, pointwise_children(module, self._opaque)
         )
         try:
             recipe.build(module)
         except TraceError as error:
-            held = {
-                name: value
-                for name, value in vars(module).items()
-                if any(value is each for each in FUNCTIONS)
-            }
-            if not held:
-                return Change(failure=f"the forward of {kind.__name__} cannot be traced: {error}")
-            return Change(
-                partial(
-                    vars(module).update, {name: FUNCTIONS[value] for name, value in held.items()}
-                ),
-                partial(vars(module).update, held),
-            )
-        kinds = [kind for variant in recipe.variants.values() for kind in variant.changes]
-        if not kinds:
-            return Change(failure="it spans modules, or depends on parameters or buffers")
+            return Change(failure=f"the forward of {kind.__name__} cannot be traced: {error}")
+        if not recipe.variants:
+            return Change(failure=_NOT_EXACT)
         return Change(
-            partial(rewriting.install, module, recipe), partial(rewriting.uninstall, module), kinds
+            partial(rewriting.install, module, recipe), partial(rewriting.uninstall, module), recipe
         )
 
 
-def _apply(model: nn.Module, changes: Sequence[Change]) -> None:
-    for change in changes:
-        change.do()
-    # A recipe notes its children's classes, and those have just changed.
-    for module in model.modules():
-        if recipe := vars(module).get("_selfgate_recipe"):
-            for variant in recipe.variants.values():
-                variant.note_children(module)
+def _holds_gelu(module: nn.Module) -> bool:
+    return (
+        type(module) in HOLDERS
+        and genuine.home_of(genuine.forward_of(module)) == type(module).__module__
+        and vars(module).get("activation") is _GELU
+    )
 
 
-def _apply_what_agrees(
-    model: nn.Module, changes: Sequence[Change], agrees: Callable[[], bool]
-) -> None:
-    """Halves the changes until those that alter the outputs are found."""
-    _apply(model, changes)
-    if not changes or agrees():
-        return None
-    for change in changes:
-        change.undo()
+@contextlib.contextmanager
+def _applied(changes: Sequence[Change]) -> Iterator[None]:
+    with contextlib.ExitStack() as undoing:
+        for change in changes:
+            change.do()
+            undoing.callback(change.undo)
+        yield
+
+
+def _those_that_agree(check: Check, kept: list[Change], changes: list[Change]) -> list[Change]:
+    """Adds to `kept`, and halves the changes until those that alter the results are found."""
+    if check.agrees(partial(_applied, kept + changes)):
+        return kept + changes
     if len(changes) == 1:
-        changes[0].failure = "the outputs would have changed"
-        return _apply(model, [])
-    for half in (changes[: len(changes) // 2], changes[len(changes) // 2 :]):
-        _apply_what_agrees(model, half, agrees)
-    return None
+        changes[0].failure = "the outputs, gradients or buffers would have changed"
+        return kept
+    half = len(changes) // 2
+    return _those_that_agree(check, _those_that_agree(check, kept, changes[:half]), changes[half:])
+
+
+def _start_afresh(model: nn.Module) -> None:
+    """An earlier call's traces may no longer hold."""
+    for module in model.modules():
+        own = vars(module)
+        if "_selfgate_recipe" in own and own["_selfgate_recipe"].edit.keeps_function:
+            rewriting.uninstall(module)
+        elif explaining.POSITIONS in own and own.get("activation") is functional.gelu:
+            own["activation"] = _GELU
+        for name in (explaining.POSITIONS, explaining.OUTCOMES, explaining.PATHS):
+            own.pop(name, None)
 
 
 def accelerate(
@@ -180,32 +220,24 @@ def accelerate(
     `example` is a tensor, a tuple of arguments or a dict of keywords. `verbose` prints `explain`.
     """
     model = model if inplace else copy.deepcopy(model)
+    _start_afresh(model)
     observations = observe_every_mode(model, example)
     planner = Planner(model, list(observations.values()))
-    plans: dict[str, tuple[str, str | list[tuple[Change, str]]]] = {}
+    plans: dict[str, tuple[str, str | list[Candidate]]] = {}
     for seen in observations.values():
-        for described, site, fusion in zip(
-            seen.sites, seen.found, seen.graph.plan_fusions(seen.found), strict=True
-        ):
-            plans.setdefault(
-                described.name, (described.activation, planner.candidates(seen, site, fusion))
-            )
+        for number, fusion in enumerate(seen.graph.plan_fusions(seen.found)):
+            site = seen.sites[number]
+            plans.setdefault(site.name, (site.activation, planner.candidates(seen, number, fusion)))
+    if changes := [change for change in planner.changes.values() if not change.failure]:
+        check = Check(model, example, {mode: seen.epsilon for mode, seen in observations.items()})
+        for change in _those_that_agree(check, [], changes):
+            change.do()
 
-    def agrees() -> bool:
-        try:
-            return all(
-                agree(seen.outputs, run(model, example, mode), seen.epsilon)
-                for mode, seen in observations.items()
-            )
-        except (RuntimeError, TypeError, ValueError, AttributeError):
-            return False
-
-    _apply_what_agrees(
-        model, [change for change in planner.changes.values() if not change.failure], agrees
-    )
-    vars(model)["_selfgate_outcomes"] = [
-        Outcome(name, activation, *_outcome(plan)) for name, (activation, plan) in plans.items()
-    ]
+    own = vars(model)
+    own[explaining.PATHS] = {}
+    own[explaining.OUTCOMES] = [_record(model, name, *plan) for name, plan in plans.items()]
+    tensors = tensors_in(arguments_of(example))
+    own[explaining.DEVICE] = tensors[0].device if tensors else torch.device("cpu")
     if verbose:
         show_table(
             ["Site", "Activation", "Changed", ""],
@@ -214,17 +246,14 @@ def accelerate(
     return model
 
 
-def _outcome(plan: str | list[tuple[Change, str]]) -> tuple[bool, str]:
+def _record(model: nn.Module, site: str, activation: str, plan: str | list[Candidate]) -> Outcome:
+    """Leaves what `explain` needs to look at the site again."""
     if isinstance(plan, str):
-        return False, plan
-    for change, kind in plan:
-        if not change.failure and kind in change.kinds:
-            return True, kind
-    return False, plan[-1][0].failure or "its neighbours have hooks, or write in place"
-
-
-def explain(model: nn.Module) -> list[Outcome]:
-    """What `accelerate` did with each site of the model that it returned."""
-    if "_selfgate_outcomes" not in vars(model):
-        raise ValueError("this model did not come from accelerate")
-    return list(vars(model)["_selfgate_outcomes"])
+        return Outcome(site, activation, False, plan)
+    reached = [candidate for candidate in plan if candidate.kinds(activation)]
+    if not reached:
+        return Outcome(site, activation, False, plan[-1].change.failure or _NOT_EXACT)
+    vars(model)[explaining.PATHS][site] = [candidate.path for candidate in reached]
+    for candidate in reached:
+        vars(candidate.module).setdefault(explaining.POSITIONS, {})[site] = candidate.position
+    return Outcome(site, activation, True, reached[0].kinds(activation)[0])

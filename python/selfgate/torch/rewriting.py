@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules import module as module_globals
+from torch import Tensor, fx, nn
 
+from selfgate.torch import modules
+from selfgate.torch.guards import is_same
 from selfgate.torch.observation import outline_of
+from selfgate.torch.replaying import function_of
 from selfgate.torch.running import MODES, Mode
 from selfgate.torch.traced_sites import TracedSites
 from selfgate.torch.tracing import Trace, TraceError, trace
 
-_GLOBAL_HOOKS = tuple(
-    getattr(module_globals, f"_global_{kind}_hooks")
-    for kind in ("forward", "forward_pre", "backward", "backward_pre")
-)
-_TENSORS = (Tensor, torch.fx.Proxy)
+NAMESAKES = {
+    getattr(nn, name): getattr(modules, name) for name in modules.__all__ if hasattr(nn, name)
+}
+_TENSORS = (Tensor, fx.Proxy)
+_PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 
 class Edit(Protocol):
@@ -27,7 +29,7 @@ class Edit(Protocol):
     keeps_function: bool
 
     def __call__(self, sites: TracedSites, mode: Mode, /) -> list[str]:
-        """Changes the graph, and returns a word for each change."""
+        """Changes the graph, and returns a word for each change. An empty word is none."""
 
 
 @dataclass
@@ -42,77 +44,37 @@ class Chain:
         return self.first(sites, mode) + self.second(TracedSites(sites.module, sites.fx), mode)
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-    )
-
-
-def _descend(module: Any, path: list[str]) -> Any:
-    for name in path:
-        module = module._modules[name]
-    return module
-
-
-def _is_unchanged(now: Any, then: Any) -> bool:
-    if now is then or then is ...:
-        return then is None or now is not None
-    if type(now) is not type(then) or isinstance(now, Tensor) or callable(now):
-        return False
-    now, then = getattr(now, "__dict__", now), getattr(then, "__dict__", then)
-    try:
-        return bool(now == then)
-    except (RuntimeError, ValueError):  # It holds arrays, and they are not the same ones.
-        return False
-
-
 class Variant:
-    """The forward for one mode, and what has to hold for it to be right."""
+    """The forward for one mode. It is right as long as `changed(module)` names nothing."""
 
     def __init__(self, module: nn.Module, traced: Trace, edit: Edit, mode: Mode) -> None:
+        if traced.doubt and edit.keeps_function:
+            raise TraceError(f"it reads {traced.doubt} after calling a child that could change it")
         sites = TracedSites(module, traced.graph)
+        self.activations = [site.activation.name for site in sites.sites]
         self.changes = edit(sites, mode)
-        code = traced.graph.python_code("self")
-        names = dict(code.globals)
-        exec(code.src, names)
-        self.forward: Callable[..., Any] = names["forward"]
-
-        def split(path: str) -> list[str]:
-            return path.split(".") if path else []
-
-        skipped = {*traced.inlined, *sites.relied_on}
-        parents = {".".join(split(path)[:k]) for path in skipped for k in range(len(split(path)))}
-        # Outermost first, so that each path is known to exist before it is followed.
-        containers = sorted(
-            {"", *parents, *traced.inlined, *(path for path, _, _ in traced.attributes)}
+        self.changed = traced.guards.compile()
+        *nodes, output = traced.graph.nodes
+        self.forward = function_of(
+            [node for node in nodes if node.op == "placeholder"],
+            [node for node in nodes if node.op != "placeholder"],
+            output.args[0],
+            {
+                node: functools.partial(_check_again, traced.guards.compile(stretch))
+                for node in nodes
+                if (stretch := node.meta.get("stretch")) and traced.guards.has_reads(stretch)
+            },
         )
-        self._containers = [split(path) for path in containers]
-        self.note_children(module)
-        self._hookless = [split(path) for path in skipped] if edit.keeps_function else []
-        self._attributes = [(split(path), name, value) for path, name, value in traced.attributes]
-
-    def note_children(self, module: nn.Module) -> None:
-        self._children = [(path, _outline(_descend(module, path))) for path in self._containers]
-
-    def holds(self, module: nn.Module) -> bool:
-        for path, outline in self._children:
-            if _outline(_descend(module, path)) != outline:
-                return False
-        for path in self._hookless:
-            if has_hooks(_descend(module, path)):
-                return False
-        for path, name, value in self._attributes:
-            now = getattr(_descend(module, path), name, None)
-            if now is not value and not _is_unchanged(now, value):
-                return False
-        return not (self._hookless and any(_GLOBAL_HOOKS))
 
 
-def _outline(module: nn.Module) -> tuple[Any, ...]:
-    return *module._modules, *map(type, module._modules.values())
+def _check_again(changed: Callable[[Any], str], module: nn.Module) -> None:
+    """After a child's own code has run. It is too late by then to run the original instead."""
+    if subject := changed(module):
+        raise RuntimeError(
+            f"a child or hook of {type(module).__name__} changed {subject} in the middle of its "
+            "forward, which selfgate replays from a trace. Make that change between calls, or use "
+            "the original model"
+        )
 
 
 @dataclass
@@ -129,44 +91,69 @@ class Recipe:
     def variant(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode
     ) -> Variant:
-        with torch.inference_mode(False), torch.set_grad_enabled(mode.gradients):
-            return Variant(module, trace(module, args, kwargs, self.inline), self.edit, mode)
+        with torch.set_grad_enabled(mode.gradients):
+            traced = trace(module, args, kwargs, self.inline, self.edit.keeps_function)
+            return Variant(module, traced, self.edit, mode)
 
     def build(self, module: nn.Module) -> None:
+        """An edit that keeps the function may do without some modes, but not without all."""
         flags = [(each, each.training) for each in module.modules()]
+        variants: dict[tuple[bool | None, bool], Variant] = {}
+        refusals = []
         try:
             for mode in MODES:
                 for each, _ in flags:
                     each.training = bool(mode.training)
-                variant = self.variant(module, self.args, self.kwargs, mode)
-                if variant.changes or not self.edit.keeps_function:
-                    self.variants[mode] = variant
+                try:
+                    variant = self.variant(module, self.args, self.kwargs, mode)
+                except TraceError as error:
+                    refusals.append(error)
+                    continue
+                if any(variant.changes) or not self.edit.keeps_function:
+                    variants[mode] = variant
         finally:
             for each, training in flags:
                 each.training = training
+        self.variants = variants
+        if refusals and not (variants and self.edit.keeps_function):
+            raise refusals[0]
 
     def takes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if not kwargs and not self.kwargs and self.args == (...,):  # By far the usual case.
-            return len(args) == 1 and isinstance(args[0], _TENSORS)
+            return len(args) == 1 and self._takes_tensor(args[0])
         if len(args) != len(self.args) or list(kwargs) != list(self.kwargs):
             return False
         given, traced = (*args, *kwargs.values()), (*self.args, *self.kwargs.values())
         return all(
-            isinstance(a, _TENSORS) if b is ... else type(a) is type(b) and a == b
+            self._takes_tensor(a) if b is ... else is_same(a, b)
             for a, b in zip(given, traced, strict=True)
         )
+
+    def _takes_tensor(self, value: Any) -> bool:
+        """A subclass of Tensor may give any op another meaning."""
+        if self.edit.keeps_function:
+            return type(value) in _PLAIN_TENSORS
+        return isinstance(value, _TENSORS)
 
 
 def _run(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     mode = (module.training, torch.is_grad_enabled())
     variant = recipe.variants.get(mode)
-    if variant is None or not (recipe.takes(args, kwargs) and variant.holds(module)):
+    takes = recipe.takes(args, kwargs)
+    if variant is None or not takes or variant.changed(module):
         if recipe.edit.keeps_function:
             return module._selfgate_base.forward(module, *args, **kwargs)
-        recipe.args = tuple(map(outline_of, args))
-        recipe.kwargs = {key: outline_of(value) for key, value in kwargs.items()}
-        variant = recipe.variant(module, recipe.args, recipe.kwargs, Mode(*mode))
-        recipe.variants = {mode: variant}
+        outlines = tuple(map(outline_of, args)), {key: outline_of(x) for key, x in kwargs.items()}
+        try:
+            variant = recipe.variant(module, *outlines, Mode(*mode))
+        except TraceError as error:
+            raise TraceError(
+                f"the swap in {type(module).__name__}.forward cannot follow this call, as {error}"
+            ) from None
+        recipe.args, recipe.kwargs = outlines
+        recipe.variants = {**(recipe.variants if takes else {}), mode: variant}
+    if not kwargs and len(args) == 1 and recipe.args[0] is ...:
+        return variant.forward(module, args[0])
     pairs = zip((*args, *kwargs.values()), (*recipe.args, *recipe.kwargs.values()), strict=True)
     return variant.forward(module, *[given for given, traced in pairs if traced is ...])
 
@@ -205,7 +192,8 @@ def _subclass(base: Any) -> Any:
         "__setstate__": restore,
         "_selfgate_base": base,
     }
-    return type(base)(base.__name__, (base,), members | {"__module__": base.__module__})
+    parent = NAMESAKES.get(base, base)
+    return type(base)(base.__name__, (parent,), members | {"__module__": base.__module__})
 
 
 def install(module: Any, recipe: Recipe) -> None:

@@ -2,16 +2,17 @@
 
 import copy
 import random
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves, tree_map
-
-from selfgate._core.adapters import Fidelity
 
 
 class Mode(NamedTuple):
@@ -31,6 +32,7 @@ INFERENCE = Mode(False, False)
 MODES = (EVALUATION, INFERENCE, Mode(True, True), Mode(True, False))
 # What a model raises on an example that lacks labels, or is too small a batch.
 UNSUITED_TO_TRAINING = (ValueError, RuntimeError, AssertionError, TypeError)
+_CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -63,41 +65,73 @@ def kept_random_state(model: nn.Module | None = None) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def set_training(module: nn.Module, training: bool) -> None:
+    """`train()` is never called, as a model may make it do anything, such as start its trainer.
+
+    Most overrides only freeze some layers. So a module that has one, and is training already, is
+    left as the override made it.
+    """
+    if training and module.training and type(module).train is not nn.Module.train:
+        return
+    module.training = training
+    for child in module.children():
+        set_training(child, training)
+
+
+def _keep_attributes(module: nn.Module) -> Callable[[], None]:
+    """Returns what puts them back, with the items of its own lists and dicts."""
+    own = vars(module)
+    containers: list[Any] = [own, *(value for value in own.values() if type(value) in _CONTAINERS)]
+    contents = [copy.copy(container) for container in containers]
+
+    def restore() -> None:
+        for container, content in zip(containers, contents, strict=True):
+            if container or content:
+                container.clear()
+                (container.extend if isinstance(content, list | deque) else container.update)(
+                    content
+                )
+
+    return restore
+
+
+def _is_lazy(module: nn.Module) -> bool:
+    return isinstance(module, LazyModuleMixin) and module.has_uninitialized_params()
+
+
 @contextmanager
 def undisturbed(model: nn.Module, mode: Mode, keep_buffers: bool = True) -> Iterator[None]:
-    """Puts the model in a mode, then restores its flags, its buffers and the random state."""
-    flags = [(module, module.training, dict(module._buffers)) for module in model.modules()]
-    values = [(buffer, buffer.clone()) for buffer in model.buffers() if keep_buffers]
+    """Puts the model in a mode, then restores its attributes, its buffers and the random state."""
+    modules = list(model.modules())
+    flags = [(module, module.training) for module in modules]
+    # A lazy module has to keep what its first call makes of it.
+    restorers = [_keep_attributes(module) for module in modules if not _is_lazy(module)]
+    held = (x for module in modules for x in vars(module).values() if type(x) is Tensor)
+    versions = [
+        (x, x._version, x.clone())
+        for x in held
+        if keep_buffers and not (x.requires_grad or x.is_inference())
+    ]
+    values = [(x, x.detach().clone()) for x in model.buffers() if keep_buffers and not is_lazy(x)]
     try:
         with kept_random_state(model), torch.set_grad_enabled(mode.gradients):
             if mode.training is not None:
-                model.train(mode.training)
+                set_training(model, mode.training)
             yield
     finally:
-        for module, training, buffers in flags:
+        for restore in restorers:
+            restore()
+        for module, training in flags:
             module.training = training
-            module._buffers.update(buffers)
-        for buffer, value in values:
-            buffer.data.copy_(value)
+        values += [(x, value) for x, version, value in versions if x._version != version]
+        for tensor, value in values:
+            if tensor.shape != value.shape:  # As in the observers of quantization.
+                tensor.data = value
+            elif tensor.layout is not torch.strided or 0 not in tensor.stride():
+                tensor.data.copy_(value)
 
 
 def run(model: nn.Module, example: Any, mode: Mode) -> list[Tensor]:
     args, kwargs = arguments_of(example)
     with undisturbed(model, mode):
         return [tensor.detach() for tensor in tensors_in(model(*args, **kwargs))]
-
-
-def fidelity_of(reference: Tensor, candidate: Tensor, fidelity: Fidelity | None = None) -> Fidelity:
-    fidelity = fidelity or Fidelity()
-    fidelity.add(*(x.to("cpu", torch.float64).contiguous().numpy() for x in (reference, candidate)))
-    return fidelity
-
-
-def agree(reference: list[Tensor], candidate: list[Tensor], epsilon: float) -> bool:
-    if [(x.shape, x.dtype) for x in reference] != [(x.shape, x.dtype) for x in candidate]:
-        return False
-    pairs = zip(reference, candidate, strict=True)
-    return all(
-        a.is_meta or fidelity_of(a, b).is_same(epsilon if a.is_floating_point() else 0)
-        for a, b in pairs
-    )
