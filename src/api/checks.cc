@@ -104,7 +104,7 @@ void CheckActivation(const Activation* f, const selfgate_view& x) {
 }
 
 void CheckParametersAreSet(const Activation& f) {
-  if (f.kind != SELFGATE_HARDSIGMOID || f.parameters[0] != 0 || f.parameters[1] != 0) return;
+  if (!LacksParameters(f)) return;
   Fail(SELFGATE_BAD_ARGUMENT,
        "hardsigmoid's slope and offset are both 0, which gives 0 everywhere; the usual ones are "
        "1.0 / 6 and 0.5");

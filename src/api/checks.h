@@ -9,6 +9,9 @@ namespace selfgate {
 void CheckActivation(const Activation* f, const selfgate_view& x);
 
 // C zeroes the fields that an initializer leaves out. A zero β or leak still means something.
+inline bool LacksParameters(const Activation& f) {
+  return f.kind == SELFGATE_HARDSIGMOID && f.parameters[0] == 0 && f.parameters[1] == 0;
+}
 void CheckParametersAreSet(const Activation& f);
 
 void CheckView(const Named& array);

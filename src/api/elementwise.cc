@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "api/checks.h"
 #include "api/threads.h"
 #include "api/tiles.h"
 
@@ -92,7 +93,8 @@ bool TryShortCall(const Activation* f, math::Form form, const Operands& operands
   const selfgate_view* first = operands.all[0].view;
   if (f == nullptr || first == nullptr || f->kind < 0 || f->kind >= math::Activations::kCount ||
       !(std::abs(f->parameters[0]) + std::abs(f->parameters[1]) < 1e30) || first->dtype < 0 ||
-      !IsFloat(*first) || first->rank < 0 || first->rank > SELFGATE_MAX_RANK) {
+      !IsFloat(*first) || first->rank < 0 || first->rank > SELFGATE_MAX_RANK ||
+      LacksParameters(*f)) {
     return false;
   }
   void* pointers[math::kMaxOperands];
