@@ -47,7 +47,7 @@ def silu(
 
 def swish(x: Any, beta: Any = 1.0, axis: int = 1, name: str | None = None) -> Any:
     """x * sigmoid(beta * x). A tensor `beta` holds one value, or one per channel along `axis`."""
-    if beta is None or isinstance(beta, str):  # Paddle's has its name in this place.
+    if isinstance(beta, (str, type(None))):  # Paddle's has its name in this place.
         beta = 1.0
     if isinstance(beta, (int, float)):
         return activate(x, "swish", {"beta": beta})
