@@ -43,6 +43,7 @@ void BindFidelity(nb::module_& module) {
       .def("add_mismatch", &Fidelity::AddMismatch)
       .def_prop_ro("verdict", [](const Fidelity& self) { return self.Judge().verdict; })
       .def_prop_ro("reason", [](const Fidelity& self) { return self.Judge().reason; })
+      .def_prop_ro("is_close_call", &Fidelity::IsCloseCall)
       .def_prop_ro("mismatch", &Fidelity::mismatch)
       .def_prop_ro("largest_error", &Fidelity::LargestError)
       .def_prop_ro("largest_value", &Fidelity::LargestValue)

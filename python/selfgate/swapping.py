@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from selfgate._core import adapters
@@ -11,6 +12,7 @@ from selfgate.errors import CheckFailed
 from selfgate.sites import Choice, Site
 
 M = TypeVar("M")
+Attempt = tuple[M, Mapping[str, Fidelity]]
 # Parts of the held-back data. With a budget, one half chooses and the other is reported.
 WHOLE, CHOOSING, REPORTING = slice(None), slice(0, None, 2), slice(1, None, 2)
 
@@ -36,11 +38,6 @@ def worst_error(fidelities: Mapping[str, Fidelity]) -> float:
     return max(fidelity.relative_error for fidelity in fidelities.values())
 
 
-def error_bound(fidelities: Mapping[str, Fidelity]) -> float:
-    """What a search compares with the budget, so that the budget holds on other data too."""
-    return max(fidelity.error_bound for fidelity in fidelities.values())
-
-
 def require_budget(fidelities: Mapping[str, Fidelity], budget: float) -> None:
     if not (error := worst_error(fidelities)) <= budget:
         raise CheckFailed(
@@ -50,18 +47,28 @@ def require_budget(fidelities: Mapping[str, Fidelity], budget: float) -> None:
 
 
 def most_within(
-    budget: float, harms: Sequence[float], attempt: Callable[[Sequence[int]], tuple[M, float]]
+    budget: float,
+    whole: Attempt[M],
+    harms: Callable[[], Sequence[float]],
+    attempt: Callable[[Sequence[int]], Attempt[M]],
 ) -> M | None:
-    """The result of the largest attempt that the core's search finds within the budget."""
-    best = None
+    """The largest attempt that the core's search finds within the budget. It leaves room for the
+    chance of the samples, so that the budget holds on others too, unless nothing fits then."""
+    best, harms = None, cache(harms)
 
-    def error_of(parts: Sequence[int]) -> float:
+    def error_of(measure: str, tried: Attempt[M]) -> float:
         nonlocal best
-        result, error = attempt(parts)
-        best = result if error <= budget else best
+        error: float = max(getattr(fidelity, measure) for fidelity in tried[1].values())
+        best = tried[0] if error <= budget else best
         return error
 
-    adapters.most_within(budget, harms, error_of)
+    def search(measure: str) -> None:
+        if not error_of(measure, whole) <= budget:
+            adapters.most_within(budget, harms(), lambda parts: error_of(measure, attempt(parts)))
+
+    search("error_bound")
+    if best is None:
+        search("relative_error")
     return best
 
 
@@ -130,12 +137,11 @@ def swap_and_repair(swapper: Swapper[M], choice: Choice, budget: float | None) -
     positions = list(choice)
     harms = [-whole.site_sqnr_db.get(k, (0, 0))[1] for k in positions]
 
-    def attempt(parts: Sequence[int]) -> tuple[Outcome[M], float]:
+    def attempt(parts: Sequence[int]) -> Attempt[Outcome[M]]:
         tried = _attempt(swapper, {positions[k]: choice[positions[k]] for k in parts}, CHOOSING)
-        return tried, error_bound(tried.measured[tried.kept])
+        return tried, tried.measured[tried.kept]
 
-    fits = error_bound(whole.measured[whole.kept]) <= budget
-    best = whole if fits else most_within(budget, harms, attempt)
+    best = most_within(budget, (whole, whole.measured[whole.kept]), lambda: harms, attempt)
     if best is None:
         raise CheckFailed(
             f"not even the gentlest site alone can be swapped within the budget {budget}"

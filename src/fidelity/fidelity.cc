@@ -108,7 +108,10 @@ void Fidelity::Add(Tensor reference, Tensor candidate, std::span<const Tensor> c
       slices[axis][rest % shape[axis] % kMostChannels].Merge(of_row);
     whole.Merge(of_row);
   }
-  channels_.Add(slices, ToleranceOf(epsilon_, extreme), extreme);
+  const double tolerance = ToleranceOf(epsilon_, extreme);
+  channels_.Add(slices, tolerance, extreme);
+  is_close_call_ &=
+      whole.error <= tolerance * whole.scale + kNoiseMargin * kNoiseMargin * whole.noise;
   shows_signal_ |= whole.scale > 0 && (epsilon_ == 0 || whole.error == 0 ||
                                        whole.scale > 2 * kNoiseMargin * whole.noise);
   if (extreme) return;
@@ -169,14 +172,14 @@ double Fidelity::RelativeError() const {
   return total_.error_power == 0 ? 0 : std::sqrt(total_.error_power / total_.signal_power);
 }
 
-// Two standard errors of the gap between two such measures.
+// Three standard errors of the gap between two such measures, as errors have heavy tails.
 double Fidelity::ErrorBound() const {
   const double ratio = RelativeError() * RelativeError();
   if (ratio == 0 || !std::isfinite(ratio) || spread_.count < 2) return RelativeError();
   const double squares =
       spread_.errors - 2 * ratio * spread_.products + ratio * ratio * spread_.signals;
   const double variance = std::max(squares, 0.0) * spread_.count / (spread_.count - 1);
-  return std::sqrt(ratio + 2 * std::sqrt(2 * variance) / total_.signal_power);
+  return std::sqrt(ratio + 3 * std::sqrt(2 * variance) / total_.signal_power);
 }
 
 double Fidelity::SqnrDb() const { return InDecibels(RelativeError()); }

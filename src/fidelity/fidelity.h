@@ -38,6 +38,11 @@ class Fidelity {
   void AddMismatch(std::string how);
 
   Judgement Judge() const;
+
+  // Whether each batch's largest error is near its largest noise. A channel that differs may
+  // then just have had quiet controls, and more of them would settle it.
+  bool IsCloseCall() const { return is_close_call_ && mismatch_.empty() && non_finite_.empty(); }
+
   const std::string& mismatch() const { return mismatch_; }
 
   // The errors are infinite if one has a NaN or infinity where the other has not. A batch whose
@@ -78,6 +83,7 @@ class Fidelity {
   int64_t unequal_ = 0;
   int64_t unequal_controls_ = 0;
   bool shows_signal_ = false;  // Some batch had values well clear of 0 and of its noise.
+  bool is_close_call_ = true;
   std::string mismatch_;
   std::string non_finite_;
 };

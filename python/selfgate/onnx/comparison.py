@@ -23,7 +23,8 @@ from selfgate.onnx.translate import EPSILONS
 from selfgate.swapping import summary
 from selfgate.terminal import progress
 
-FEWEST_CONTROLS, FEWEST_CONTROLS_IN_ALL = 2, 8
+# For each feed, and over all the feeds.
+FEWEST_CONTROLS, MOST_CONTROLS, FEWEST_IN_ALL = 2, 16, 8
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,13 @@ def judge(reference: Session, candidate: Session, trial: Trial) -> dict[str, Fid
     fidelities = measure(reference, candidate, trial)
     if all(each.verdict != Verdict.DIFFERENT for each in fidelities.values()):
         return fidelities
-    draws = max(FEWEST_CONTROLS, math.ceil(FEWEST_CONTROLS_IN_ALL / len(trial.feeds)))
+    draws = max(FEWEST_CONTROLS, math.ceil(FEWEST_IN_ALL / len(trial.feeds)))
     control = Session(nudged(reference.model), reference.names)
-    return measure(reference, candidate, trial, [control] * draws)
+    fidelities = measure(reference, candidate, trial, [control] * draws)
+    differing = [each for each in fidelities.values() if each.verdict == Verdict.DIFFERENT]
+    if differing and all(each.is_close_call for each in differing):
+        return measure(reference, candidate, trial, [control] * MOST_CONTROLS)
+    return fidelities
 
 
 def row_of(fidelity: Fidelity) -> dict[str, Any]:

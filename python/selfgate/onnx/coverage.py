@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, numpy_helper
+from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from selfgate.onnx.data import Feed
-from selfgate.onnx.editor import Names, name_every_node
+from selfgate.onnx.editor import Names
 from selfgate.onnx.feeds import runnable
 from selfgate.onnx.files import Model
 from selfgate.onnx.protos import op_of, opset_of, reads, reads_of, subgraphs_of
@@ -50,20 +50,21 @@ def has_subgraphs(model: Model) -> bool:
 
 
 def untaken(model: Model, feeds: Iterable[Feed]) -> list[Branch]:
-    """The subgraphs of which no node runs on these feeds."""
+    """The subgraphs that do not run on these feeds."""
     if not has_subgraphs(model):
         return []
     model = model.copy()
-    name_every_node(model)
+    names, markers = Names(model), {}
+    # ONNX Runtime renames some ops, so each subgraph gets one that it will not.
+    for branch, graph in branches_of(model.proto.graph):
+        marker = markers[branch] = names.fresh("marker")
+        graph.node.append(helper.make_node("Identity", [graph.output[0].name], [marker], marker))
+        graph.output[0].name = marker
     with tempfile.TemporaryDirectory() as folder:
         session = Session(model, profile=Path(folder, "profile"))
         runnable(session, islice(feeds, MOST_PROFILED))
         ran = {event["name"].removesuffix("_kernel_time") for event in session.end_profiling()}
-    return [
-        branch
-        for branch, graph in branches_of(model.proto.graph)
-        if ran.isdisjoint(node.name for node in graph.node)
-    ]
+    return [branch for branch, marker in markers.items() if marker not in ran]
 
 
 def forced(model: Model, branch: Branch) -> Model | None:

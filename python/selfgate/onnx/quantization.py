@@ -15,7 +15,7 @@ from selfgate.onnx.quantizable import quantizable
 from selfgate.onnx.quantizer import Quantizer, run_quantizer
 from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.onnx.target import load_target
-from selfgate.swapping import REPORTING, error_bound, most_within, require_budget, summary
+from selfgate.swapping import REPORTING, Attempt, most_within, require_budget, summary, worst_error
 from selfgate.terminal import progress
 
 MOST_GROUPS = 16
@@ -28,19 +28,22 @@ def _within_budget(
     """Measures groups of layers alone, then leaves the worst in float to meet the budget."""
     choosing = slice(0, 2 * SEARCH_SAMPLES, 2)
 
-    def attempt(groups: list[list[str]]) -> tuple[tuple[Model, list[str]], float]:
+    def attempt(groups: list[list[str]]) -> Attempt[tuple[Model, list[str]]]:
         layers = [layer for group in groups for layer in group]
         model = quantizer(layers)
-        return (model, layers), error_bound(holdout.measure(model, choosing))
+        return (model, layers), holdout.measure(model, choosing)
 
     layers = list(quantizer.runs)
-    whole, error = attempt([layers])
-    if error <= budget:
-        return whole
     size = math.ceil(len(layers) / MOST_GROUPS)
     groups = [layers[start : start + size] for start in range(0, len(layers), size)]
-    errors = [attempt([group])[1] for group in progress(groups, "Finding the layers that hurt")]
-    return most_within(budget, errors, lambda parts: attempt([groups[k] for k in parts]))
+
+    def harms() -> list[float]:
+        alone = progress(groups, "Finding the layers that hurt")
+        return [worst_error(attempt([group])[1]) for group in alone]
+
+    return most_within(
+        budget, attempt([layers]), harms, lambda parts: attempt([groups[k] for k in parts])
+    )
 
 
 def quantize(
