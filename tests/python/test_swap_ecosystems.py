@@ -92,6 +92,14 @@ def test_the_config_says_the_swap(make, to, tokens, path, tmp_path):
         assert_close(loaded(tokens).logits, swapped(tokens).logits)
 
 
+def test_load_leaves_a_config_that_others_share(tokens, path):
+    model = llama()
+    sgt.save(sgt.swap(model, tokens, "relu"), path)
+    loaded = sgt.load(type(model)(model.config), path)
+    assert (model.config.hidden_act, loaded.config.hidden_act) == ("silu", "relu")
+    assert loaded.model.layers[0].self_attn.config is loaded.config
+
+
 def test_what_the_config_cannot_say_stops_save_pretrained(tokens, path, tmp_path):
     part = sgt.swap(llama(), tokens, "relu", where="model.layers.0")
     after_whole = sgt.swap(sgt.swap(llama(), tokens, "gelu"), tokens, "relu", where="*.0.*")

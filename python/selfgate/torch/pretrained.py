@@ -94,12 +94,24 @@ def _describe(model: nn.Module, may_change: bool) -> Options | None:
     return None if least else best
 
 
+def _own_config(model: Any) -> None:
+    """Other models may have been built from the same object, and they are not swapped."""
+    copies: dict[int, Any] = {}
+    copy.deepcopy(model.config, copies)
+    for module in model.modules():
+        vars(module).update(
+            {name: copies[id(x)] for name, x in vars(module).items() if id(x) in copies}
+        )
+
+
 def _configure(model: Any, options: Options) -> None:
     if _is_diffusers(model):
         model.register_to_config(**{key: value for (key,), value in options.items()})
         defaults = model.config.get(DEFAULTS, ())
         model.register_to_config(**{DEFAULTS: [x for x in defaults if (x,) not in options]})
         return
+    if options:
+        _own_config(model)
     for (*path, key), value in options.items():
         holder = model.config
         for name in path:
