@@ -67,7 +67,8 @@ def test_options_that_an_array_cannot_take(dtype, images, words, pixels):
     ("shape", "images", "words"),
     [
         (NCHW, Images(1, size=(8, 8)), "--size 8,8 does not fit"),
-        ([None, 3, None, None], Images(1, size=(3, 8, 8)), "a height and a width"),
+        ([None, 3, None, None], Images(1, size=(5, 8, 8)), "a height and a width"),
+        ([None, 3, None, None], Images(1, size=(1, 8, 8)), "does not fit"),
         ([None, 1, 4, 6], Images(1, channel_order="bgr"), "grey"),
         ([None, 4, 6], AS_IS, "cannot feed"),
         ([None, 5, 4, 6], AS_IS, "cannot feed"),
@@ -119,13 +120,19 @@ def test_options_on_the_command_line(cli, model_path, photos):
     for options, words in [
         (["--scale", "1/255"], "there is none"),
         (["--size", "8"], "there is none"),
-        (["--data", photos, "--scale", "1", "--size", "3,8,8"], "only HEIGHT,WIDTH"),
+        (["--data", photos, "--scale", "1", "--size", "1,3,8,8"], "a height and a width"),
         (["--shape", "x=1,3,8,8", "--shape", "x=1,3,4,4"], "twice"),
         (["--shape", "1,3,8,8", "--no-run"], "--no-run"),
     ]:
         assert words in cli("inspect", model_path, *options, status=2).stderr
     with pytest.raises(ValueError, match="there is none"):
         doctor(model_path, images=Images(1 / 255))
+
+
+@pytest.mark.parametrize("size", [(8, 5), (3, 8, 5), (8, 5, 3)])
+def test_a_size_may_name_the_channels(size, photos):
+    found = samples([None, 3, None, None], photos, Images(1, size=size))
+    assert found[0]["x"].shape == (1, 3, 8, 5)
 
 
 def test_a_shape_needs_no_name_for_the_only_input(cli, model_path):
@@ -180,6 +187,7 @@ def test_nothing_readable_names_the_cause(tmp_path):
         ("tif", "f4", 1),
         ("tif", "f4", 255),
         ("tif", "i4", 255),
+        ("tif", "i4", 65535),
     ],
 )
 def test_deep_pixels(suffix, dtype, white, pixels, tmp_path):

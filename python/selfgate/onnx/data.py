@@ -55,7 +55,7 @@ class Reader:
         if is_numpy_file(path):
             return self._add_in_memory(load_arrays(path, self._names), str(path))
         if why := why_unreadable(path):
-            raise ValueError(f"cannot read {path}: {why}")
+            raise ValueError(f"cannot use {path}: {why}")
         return self._add_image(path)
 
     def _add_folder(self, folder: Path) -> None:
@@ -94,7 +94,7 @@ class Reader:
                 f"images cannot feed {self._only_input()}, which has no axis of 1 or 3 channels "
                 "beside a height and a width; give arrays, or --shape"
             )
-        self._images.check(layout.channels or 3)
+        self._images.check(layout.channels or self._images.extents()[0] or 3)
         return self._images.fitted(layout)
 
     def _add_image(self, file: Path) -> None:
@@ -166,7 +166,7 @@ class Reader:
             return lambda values: values
         only, (stack,) = self._only_input(), stacks
         layout = layout_of(stack.shape[1:])
-        if images.size is not None and not (layout and tuple(images.size) == layout[1:3]):
+        if images.size is not None and not (layout and images.agrees_with(layout)):
             raise ValueError(f"--size cannot be applied to {origin}, as arrays are not resized")
         if not images.changes_values():
             return lambda values: values
@@ -187,7 +187,7 @@ class Reader:
             pairs = zip(self._inputs, self._opened(opener), strict=True)
             return [each.convert(preprocessed(stack[index]), origin) for each, stack in pairs]
 
-        sizes = []
+        sizes: list[int] = []
         for each, array, stack in zip(self._inputs, arrays, stacks, strict=True):
             sizes += stack.shape[1:2] if each.has_batch_axis else []
             if stack.size < array.size:

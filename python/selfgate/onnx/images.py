@@ -11,7 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from selfgate.npy import Array
 
-WHITE = 255
+WHITE, DEEP_WHITE = 255, 65535
 CHANNEL_COUNTS = (1, 3)
 # The deviation of photographs, with pixels from 0 to 1, lies well within these.
 UNIT_DEVIATIONS = (0.05, 1.0)
@@ -47,7 +47,9 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         return image
     values = np.asarray(image)
     low, high = values.min(), values.max()
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+    # Pillow gives many 16-bit files as 32-bit integers, and saves them again as that.
+    holds_16_bits = image.format in ("PNG", "PPM") or (low >= 0 and WHITE < high <= DEEP_WHITE)
+    if image.mode.startswith("I;16") or (image.mode == "I" and holds_16_bits):
         values = values >> 8
     elif image.mode == "F" and low >= 0 and high <= 1:
         values = np.rint(values * WHITE)
@@ -122,14 +124,16 @@ class Images:
     scale: Sequence[float] | float | None = None
     mean: Sequence[float] | float = 0.0
     channel_order: str = "rgb"
-    size: tuple[int, int] | None = None  # Height and width. The model's own, if it has fixed ones.
+    # Height and width, perhaps with the channels. The model's own, if it has fixed ones.
+    size: Sequence[int] | None = None
 
     def changes_values(self) -> bool:
         scales = self.scale is not None and np.any(np.not_equal(self.scale, 1))
         return bool(scales or np.any(self.mean))
 
     def require_data(self, data: object) -> None:
-        if data is None and (self.changes_values() or self.size or self.channel_order != "rgb"):
+        numbers = self.scale is not None or self.size is not None or np.any(self.mean)
+        if data is None and (numbers or self.channel_order != "rgb"):
             raise ValueError(
                 "--mean, --scale, --size and --channel-order describe --data, and there is none; "
                 "made-up input takes only --shape"
@@ -153,20 +157,34 @@ class Images:
             raise ValueError("the mean and scale must be finite, and the scale must not be 0")
         _check_units(mean, scale)
 
+    def extents(self) -> tuple[int | None, int | None, int | None]:
+        """The channels, height and width that the size gives."""
+        if self.size is None:
+            return None, None, None
+        if min(self.size, default=0) > 0:
+            if len(self.size) == 2:
+                return None, self.size[0], self.size[1]
+            if len(self.size) == 3 and (layout := layout_of(self.size)):
+                return layout[:3]
+        raise ValueError(f"the size is {list(self.size)}; expected a height and a width")
+
+    def agrees_with(self, layout: Layout) -> bool:
+        pairs = zip(layout[:3], self.extents(), strict=True)
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
     def fitted(self, layout: Layout) -> Layout:
         """With every extent known."""
-        own = (layout.height, layout.width)
-        if self.size is None and None in own:
-            raise ValueError("the model takes images of any size, so they need --size HEIGHT,WIDTH")
-        size = own if self.size is None else self.size
-        if np.shape(size) != (2,) or not all(extent and extent > 0 for extent in size):
-            raise ValueError(f"the size is {size}; expected a height and a width")
-        if any(fixed not in (None, given) for fixed, given in zip(own, size, strict=True)):
+        if not self.agrees_with(layout):
             raise ValueError(
-                f"--size {size[0]},{size[1]} does not fit the model, which takes a height and "
-                f"width of {own[0] or '?'},{own[1] or '?'}"
+                f"--size {_spelled(np.array(self.size))} does not fit the model, whose channels, "
+                f"height and width are {','.join(str(each or '?') for each in layout[:3])}"
             )
-        return Layout(layout.channels or 3, size[0], size[1], layout.channels_last)
+        channels, height, width = (
+            own or given for own, given in zip(layout[:3], self.extents(), strict=True)
+        )
+        if not height or not width:
+            raise ValueError("the model takes images of any size, so they need --size HEIGHT,WIDTH")
+        return Layout(channels or 3, height, width, layout.channels_last)
 
     def normalised(self, pixels: Array, channels_last: bool) -> Array:
         along = (-1,) if channels_last else (-1, 1, 1)
