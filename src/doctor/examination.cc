@@ -42,7 +42,12 @@ struct ChannelCurve {
 
 Examination::Examination(const graph::Graph& graph, std::vector<std::string> names,
                          const std::vector<int>& ranks, int image_axis)
-    : flow(graph), names_(std::move(names)) {
+    : flow(graph), names_(std::move(names)), follows_layer_(graph.size()) {
+  for (int id = 0; id < graph.size(); ++id) {
+    follows_layer_[id] = std::ranges::any_of(graph[id].inputs, [&](int input) {
+      return graph[input].IsLayer() || follows_layer_[input];
+    });
+  }
   for (int site = 0; site < site_count(); ++site) {
     const int layer = flow.LayerBefore(site);
     const int usual = ranks.at(site) >= 4 ? image_axis : -1;
@@ -57,6 +62,7 @@ void Examination::AddValue(int id, const selfgate_view& value) {
     place->second.has_histogram = true;
   }
   place->second.Add(value);
+  if (!follows_layer_.at(id)) place->second.variety.Add(value);
 }
 
 void Examination::Merge(const Record& more_values, const Record& more_gradients) {
@@ -119,9 +125,31 @@ Picture Examination::PictureOf(int site) const {
   return picture;
 }
 
+// They are counted where the data comes in, before a reshape can make positions look like samples.
+// Beside the data, a mask or a table of positions may come in, and those are smaller.
+std::vector<int> Examination::DifferentSamples() const {
+  struct Entry {
+    bool through_layer = false;
+    double size = 0;
+    int samples = 0;
+    auto operator<=>(const Entry&) const = default;
+  };
+  const graph::Graph& graph = flow.graph();
+  std::vector<Entry> entries(graph.size());
+  std::vector<int> counts(graph.size());
+  for (int id = 0; id < graph.size(); ++id) {
+    Entry& entry = entries[id];
+    for (const int input : graph[id].inputs) entry = std::max(entry, entries[input]);
+    if (entry.samples == 0) entry = {false, Value(id).Total().count, Value(id).variety.count()};
+    entry.through_layer |= entry.samples > 0 && graph[id].IsLayer();
+    counts[id] = entry.samples;
+  }
+  return counts;
+}
+
 // A smooth activation is never exactly flat or straight, so this goes by its slope. The margin
 // stands for values that other data would bring.
-Idleness Examination::IdlenessOf(int site) const {
+Idleness Examination::IdlenessOf(int site, double independent) const {
   constexpr double kSlopeTolerance = 0.01;
   constexpr double kFewestValues = 8;
   const std::vector<Summary>& channels = InputOf(site).channels;
@@ -133,7 +161,8 @@ Idleness Examination::IdlenessOf(int site) const {
     const double a = curve.scale * channel.low + curve.shift;
     const double b = curve.scale * channel.high + curve.shift;
     const double inner = std::abs(a) < std::abs(b) ? a : b;
-    const double margin = std::abs(curve.scale) * (2 + 20 / std::sqrt(channel.count));
+    const double margin =
+        std::abs(curve.scale) * (2 + 20 / std::sqrt(std::min(channel.count, independent)));
     if (channel.count < kFewestValues || a * b <= 0 ||
         std::abs(inner) <= margin * channel.Deviation()) {
       continue;

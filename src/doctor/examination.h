@@ -52,7 +52,12 @@ class Examination {
 
   std::vector<Finding> Diagnose() const;
   Picture PictureOf(int site) const;
-  Idleness IdlenessOf(int site) const;
+
+  // A channel's values are taken as no more than `independent` draws.
+  Idleness IdlenessOf(int site, double independent = HUGE_VAL) const;
+
+  // By node, how many different samples reached it, up to Variety::kPlenty.
+  std::vector<int> DifferentSamples() const;
 
   // Empty where nothing was measured.
   const Statistics& Value(int id) const;
@@ -66,6 +71,9 @@ class Examination {
   // One value for each sample and channel, after sites that had many, as in squeeze-excite.
   bool IsPooled(int site) const;
 
+  // Whether a layer lies upstream of the node.
+  bool FollowsLayer(int id) const { return follows_layer_[id]; }
+
   graph::Flow flow;
   Record values, gradients;
   std::optional<graph::Target> target;
@@ -74,6 +82,7 @@ class Examination {
 
  private:
   std::vector<std::string> names_;
+  std::vector<bool> follows_layer_;
   std::map<int, int> axes_;  // By the input of a site.
 };
 

@@ -89,6 +89,30 @@ std::vector<bool> HeldInHalf(const graph::Flow& flow) {
   return held;
 }
 
+// An additive mask, and the scores that it is added to, reach far down on purpose and not far up.
+// In f16 their low end becomes minus infinity, which masks as well.
+std::vector<bool> Masked(const Examination& seen, const std::vector<bool>& held) {
+  const graph::Graph& graph = seen.flow.graph();
+  const auto computes = [&](int id) {
+    return graph[id].IsLayer() || seen.flow.SiteOf(id) != kNone;
+  };
+  std::vector<bool> masked(graph.size());
+  for (int id = 0; id < graph.size(); ++id) {
+    const graph::Node& node = graph[id];
+    const bool has_mask =
+        std::ranges::any_of(node.inputs, [&](int input) { return masked[input]; });
+    const Summary total = seen.Value(id).Total();
+    if (!seen.values.contains(id)) {
+      masked[id] = has_mask;
+    } else if (!node.IsLayer() && (total.low < -kLargestHalf / 2 || total.minus_infinities > 0)) {
+      const bool is_made_as_mask =
+          !seen.FollowsLayer(id) && total.high <= 0 && std::ranges::none_of(node.users, computes);
+      masked[id] = has_mask || !held[id] || is_made_as_mask;
+    }
+  }
+  return masked;
+}
+
 }  // namespace
 
 void CheckFinite(const Examination& seen, Findings& found) {
@@ -121,9 +145,11 @@ void CheckFinite(const Examination& seen, Findings& found) {
 // Only the first of a stretch is named, as the others follow from it.
 void CheckHalfRange(const Examination& seen, Findings& found) {
   const std::vector<bool> held = HeldInHalf(seen.flow);
+  const std::vector<bool> masked = Masked(seen, held);
   double reported = kLargestHalf / 2;
   for (const auto& [id, value] : seen.values) {
-    const Summary total = value.Total();
+    Summary total = value.Total();
+    if (masked[id]) total.low = total.minus_infinities = 0;
     const bool is_half = seen.flow.graph()[id].is_half;
     const bool overflowed = is_half && total.NonFinite() > total.nans;
     const double largest = overflowed ? HUGE_VAL : total.Largest();

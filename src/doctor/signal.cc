@@ -91,32 +91,49 @@ void CheckSignalMean(const Examination& seen, Findings& found) {
   }
 }
 
-// Trained models keep some idle channels, which the report shows for every site.
+// Trained models keep some idle channels, which the report shows for every site. Many more wait for
+// a sound or a word that a few samples lack, however many positions those have.
 void CheckChannels(const Examination& seen, Findings& found) {
   constexpr double kMostIdle = 0.249;
   constexpr double kMostSwitchedOff = 0.499;
+  constexpr int kFewestSamples = 4;
+  struct Kind {
+    const char* rule;
+    double Idleness::*share;
+    double Idleness::*far_share;
+    const char* place;
+    const char* advice;
+  };
+  const Kind kinds[] = {
+      {"dead-channels", &Idleness::dead, &Idleness::far_dead, "flat, with a slope under 0.01.",
+       "They pass no signal and get no gradient. Reset the bias before them, or put a norm there; "
+       "in a finished model, prune them."},
+      {"linear-channels", &Idleness::linear, &Idleness::far_linear,
+       "a straight line, to within 0.01 of its slope.",
+       "The activation does nothing for them. Lower the bias before them, or put a norm there."}};
+  const std::vector<int> different = seen.DifferentSamples();
   for (int site = 0; site < seen.site_count(); ++site) {
     const graph::Site& own = seen.flow.sites()[site];
     if (seen.IsPooled(site) || seen.flow.IsHead(site)) continue;
     const Idleness idle = seen.IdlenessOf(site);
-    const size_t channels = seen.InputOf(site).channels.size();
-    const auto some = [&](double share) {
-      return Concat(std::lround(share * channels), " of ", channels, " channels stay where ",
-                    Spell(own.activation), " is ");
-    };
-    if (idle.dead > kMostIdle) {
-      found.push_back({"dead-channels", seen.SiteName(site),
-                       some(idle.dead) + "flat, with a slope under 0.01.",
-                       "They pass no signal and get no gradient. Reset the bias before them, or "
-                       "put a norm there; in a finished model, prune them.",
-                       idle.far_dead > kMostIdle || idle.dead > kMostSwitchedOff});
-    }
-    if (idle.linear > kMostIdle) {
-      found.push_back({"linear-channels", seen.SiteName(site),
-                       some(idle.linear) + "a straight line, to within 0.01 of its slope.",
-                       "The activation does nothing for them. Lower the bias before them, or put a "
-                       "norm there.",
-                       idle.far_linear > kMostIdle || idle.linear > kMostSwitchedOff});
+    const int samples = different[own.input];
+    const bool plenty = samples == Variety::kPlenty;
+    Idleness sure = plenty ? idle : Idleness{};
+    if (!plenty && samples >= kFewestSamples) sure = seen.IdlenessOf(site, samples);
+    for (const Kind& kind : kinds) {
+      const auto is_fault = [&](const Idleness& shares) {
+        return shares.*kind.far_share > kMostIdle || shares.*kind.share > kMostSwitchedOff;
+      };
+      if (sure.*kind.share <= kMostIdle && !is_fault(idle)) continue;
+      const size_t channels = seen.InputOf(site).channels.size();
+      found.push_back({kind.rule, seen.SiteName(site),
+                       Concat(std::lround(idle.*kind.share * channels), " of ", channels,
+                              " channels stay where ", Spell(own.activation), " is ", kind.place),
+                       is_fault(sure) || plenty
+                           ? kind.advice
+                           : Concat("Other data may use them. Give ", Variety::kPlenty,
+                                    " or more samples that differ; this data has ", samples, '.'),
+                       is_fault(sure)});
     }
   }
 }

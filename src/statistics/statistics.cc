@@ -155,6 +155,7 @@ void Statistics::Add(const selfgate_view& x) {
 void Statistics::Merge(const Statistics& other) {
   samples += other.samples;
   MergeChannels(*this, other.channels);
+  variety.Merge(other.variety);
   if (!has_histogram) return;
   Tally tally(true);
   tally.Add(bins);

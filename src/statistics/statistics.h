@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "statistics/variety.h"
+
 namespace selfgate {
 
 // All but the last three members describe the finite values.
@@ -47,6 +49,7 @@ struct Statistics {
   double samples = 0;  // The extents of the first axis, added up.
   std::vector<Summary> channels;
   std::vector<Bin> bins;  // Those that are occupied, in rising order.
+  Variety variety{};      // Left empty by `Add`, as few tensors need it.
 
   // Any float dtype and strides, on the CPU.
   void Add(const selfgate_view& x);

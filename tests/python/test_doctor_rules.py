@@ -90,6 +90,7 @@ FAULTS = {
         "1",
     ),
     "past f16": (lambda: biased(0, 1e5), "f16-range", "0"),
+    "far below f16": (lambda: biased(-1e5), "f16-range", "0"),
     "near f16": (lambda: biased(0, 2e4), "f16-range", "0"),
     "product past f16": (
         lambda: Apply(lambda x, f: F.silu(f[0](300 * x)) * f[1](300 * x), linear(), linear()),
@@ -184,6 +185,76 @@ def test_dead_healthy_and_linear_channels():
     report = sgt.doctor(model, [torch.rand(4, 3, 8, 8) * 2 - 1])
     assert [f.rule for f in report.findings] == ["dead-channels", "linear-channels"]
     assert report["sites"][0]["dead_share"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("framework", ["torch", "onnx"])
+def test_idle_channels_take_samples_that_differ(framework, model_path):
+    """Each sample has many rows that differ little, as a clip of a steady sound has."""
+    model = nn.Sequential(nn.Flatten(0, 1), nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 8))
+    clips = torch.randn(40, 1, 32) + 0.01 * torch.randn(40, 50, 32)
+    torch.onnx.export(model, (clips[:1],), model_path, dynamo=False)
+
+    def report_on(x):
+        return sgt.doctor(model, [x]) if framework == "torch" else sgo.doctor(model_path, x.numpy())
+
+    for x in (clips[:1], clips[:1] + 0.01 * torch.randn_like(clips)):
+        report = report_on(x)
+        assert report.findings == []
+        assert {note.rule for note in report.notes} == {"dead-channels", "linear-channels"}
+        assert all(note.advice.endswith("this data has 1.") for note in report.notes)
+    assert report_on(clips).findings == report_on(clips).notes == []
+
+
+class Attention(nn.Module):
+    def __init__(self, to_bias, gain=1.0):
+        super().__init__()
+        self.to_bias, self.gain = to_bias, gain
+        self.layers = nn.ModuleList(linear() for _ in range(3))
+
+    def forward(self, x, mask):
+        bias = self.to_bias(mask)
+        for layer in self.layers:
+            query = layer(x)
+            scores = query @ query.transpose(1, 2) + bias
+            x = F.gelu(scores.softmax(-1) @ x) * self.gain
+        return x
+
+
+LEAST = torch.finfo(torch.float32).min
+MASKS = {
+    "made from ones": (lambda mask: (1 - mask) * LEAST, 1, 0),
+    "a product": (lambda mask: mask * -1e9, 0, 1),
+    "filled": (lambda mask: torch.zeros_like(mask).masked_fill(mask == 0, LEAST), 1, 0),
+    "given": (lambda mask: mask, 0, LEAST),
+    "given as infinity": (lambda mask: mask, 0, -torch.inf),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("framework", ["torch", "onnx"])
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_is_no_finding_and_hides_none(name, framework, model_path):
+    to_bias, kept, hidden = MASKS[name]
+    x = torch.randn(8, 4, 32)
+    mask = torch.tensor([kept, kept, kept, hidden], dtype=torch.float32).repeat(8, 1, 1)
+
+    def rules(model):
+        if framework == "torch":
+            return {f.rule for f in sgt.doctor(model, [(x, mask)]).findings}
+        torch.onnx.export(model, (x, mask), model_path, input_names=["x", "m"], dynamo=False)
+        return {
+            f.rule for f in sgo.doctor(model_path, {"x": x.numpy(), "m": mask.numpy()}).findings
+        }
+
+    assert rules(Attention(to_bias)) == set()
+    assert "f16-range" in rules(Attention(to_bias, gain=300))
+
+
+def test_a_mask_in_f16():
+    model = Attention(lambda mask: (1 - mask) * torch.finfo(torch.float16).min).half()
+    mask = torch.tensor([1, 1, 1, 0]).repeat(8, 1, 1).half()
+    assert sgt.doctor(model, [(4 * torch.randn(8, 4, 32).half(), mask)]).findings == []
 
 
 def square(y):
