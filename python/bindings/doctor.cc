@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "doctor/examination.h"
 #include "doctor/initial_scales.h"
+#include "refusal.h"
 #include "statistics/trials.h"
 
 namespace selfgate::python {
@@ -41,7 +42,7 @@ void BindStatistics(nb::module_& module) {
       .def_prop_ro("rms", &Summary::Rms)
       .def_prop_ro("deviation", &Summary::Deviation)
       .def_prop_ro("largest", &Summary::Largest);
-  using State = nb::typed<nb::tuple, nb::any, bool, double, nb::bytes, nb::bytes>;
+  using State = nb::typed<nb::tuple, nb::any, bool, double, nb::bytes, nb::bytes, nb::bytes>;
   nb::class_<Statistics>(module, "Statistics")
       .def(nb::init<std::optional<int>, bool>(), "axis"_a = nb::none(), "histogram"_a = false)
       .def(
@@ -59,12 +60,16 @@ void BindStatistics(nb::module_& module) {
       .def("__getstate__",
            [](const Statistics& self) -> State {
              return nb::make_tuple(self.axis, self.has_histogram, self.samples,
-                                   BytesOf<Summary>(self.channels), BytesOf<Bin>(self.bins));
+                                   BytesOf<Summary>(self.channels), BytesOf<Bin>(self.bins),
+                                   BytesOf<Variety::Sketch>(self.variety.sketches));
            })
       .def("__setstate__", [](Statistics* self, const State& state) {
-        new (self) Statistics{nb::cast<std::optional<int>>(state[0]), nb::cast<bool>(state[1]),
-                              nb::cast<double>(state[2]), ItemsOf<Summary>(state[3]),
-                              ItemsOf<Bin>(state[4])};
+        new (self) Statistics{nb::cast<std::optional<int>>(state[0]),
+                              nb::cast<bool>(state[1]),
+                              nb::cast<double>(state[2]),
+                              ItemsOf<Summary>(state[3]),
+                              ItemsOf<Bin>(state[4]),
+                              {ItemsOf<Variety::Sketch>(state[5])}};
       });
   nb::class_<Trials>(module, "Trials")
       .def("__init__",
@@ -113,12 +118,13 @@ void BindExamination(nb::module_& module) {
       .def("set_target", &Examination::SetTarget)
       .def("diagnose", &Examination::Diagnose)
       .def("picture_of", &Examination::PictureOf)
-      .def("idleness_of", &Examination::IdlenessOf);
+      .def("idleness_of", [](const Examination& self, int site) { return self.IdlenessOf(site); });
 }
 
 }  // namespace
 
 void BindDoctor(nb::module_& module) {
+  BindRefusal(module);
   BindStatistics(module);
   BindExamination(module);
   module.def("initial_scales", InitialScales);

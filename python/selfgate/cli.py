@@ -1,8 +1,10 @@
 """The selfgate command. Each subcommand imports what it needs, so that --help is quick."""
 
+import io
 import json
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -10,7 +12,11 @@ from typing import Any
 
 import click
 
-DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
+from selfgate.errors import CheckFailed
+from selfgate.refusals import is_refusal
+from selfgate.saving import writing
+
+DONE, CHECK_FAILED, BAD_INPUT, INTERNAL_ERROR = 0, 1, 2, 3
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 model_argument = click.argument("model", type=FILE)
@@ -43,6 +49,18 @@ def _extents(text: str) -> list[int]:
     return list(map(int, parts))
 
 
+def _shapes(texts: tuple[str, ...]) -> dict[str, list[int]]:
+    shapes = {name: _extents(text) for name, _, text in (each.rpartition("=") for each in texts)}
+    if len(shapes) < len(texts):
+        raise ValueError("--shape is given twice for one input")
+    return shapes
+
+
+def _size(text: str) -> list[int]:
+    extents = _extents(text)
+    return 2 * extents if len(extents) == 1 else extents
+
+
 def data_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that describe input data, passed on as `data`, `shapes`, `images`."""
 
@@ -51,10 +69,18 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
         type=click.Path(exists=True, path_type=Path),
         help="A .npy, a .npz, or a folder of those or of images.",
     )
-    @click.option("--shape", multiple=True, metavar="x=1,3,48,320", help="An input's shape.")
+    @click.option(
+        "--shape",
+        multiple=True,
+        metavar="x=1,3,48,320",
+        help="An input's shape. The only input needs no name.",
+    )
     @click.option("--size", metavar="HEIGHT,WIDTH", help="Resize images to this.")
     @click.option(
-        "--mean", callback=_numbers, default="0", help="Images become (pixel - mean) * scale."
+        "--mean",
+        callback=_numbers,
+        default="0",
+        help="Pixels, from 0 to 255, become (pixel - mean) * scale.",
     )
     @click.option("--scale", callback=_numbers, help="One number or three, such as 1/255.")
     @click.option(
@@ -71,25 +97,22 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
         **rest: Any,
     ) -> None:
         from selfgate.onnx import Images
+        from selfgate.onnx.runtime import silence_logs
 
-        shapes = {
-            name: _extents(extents) for name, _, extents in (each.rpartition("=") for each in shape)
-        }
-        height, *_, width = 2 * _extents(size) if size else (0, 0)
-        command(
-            shapes=shapes,
-            images=Images(scale, mean, channel_order, (height, width) if size else None),
-            **rest,
-        )
+        silence_logs()
+        images = Images(scale, mean, channel_order, None if size is None else _size(size))
+        images.require_data(rest["data"])
+        command(shapes=_shapes(shape), images=images, **rest)
 
     return with_data
 
 
 def emit(as_json: bool, result: dict[str, Any], show: Callable[[Any], None]) -> None:
-    if as_json:
-        click.echo(json.dumps(result, indent=2, allow_nan=False))
-    else:
-        show(result)
+    with writing(Path("standard output")):
+        if as_json:
+            click.echo(json.dumps(result, indent=2, allow_nan=False))
+        else:
+            show(result)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -121,6 +144,8 @@ def inspect(as_json: bool, **arguments: Any) -> None:
     """List every activation in an ONNX model."""
     from selfgate.onnx import inspect, reports
 
+    if not arguments["run"] and (arguments["data"] or arguments["shapes"]):
+        raise ValueError("--data and --shape are for running the model, so not for --no-run")
     emit(as_json, inspect(**arguments), reports.show_inspect)
 
 
@@ -194,13 +219,40 @@ def doctor(as_json: bool, **arguments: Any) -> None:
     sys.exit(CHECK_FAILED if report.findings else DONE)
 
 
+def _explain(error: Exception) -> int:
+    """Prints the cause, with any escape codes from a file as text, and returns the status."""
+    from selfgate.terminal import printable, printable_lines
+
+    if isinstance(error, click.ClickException):
+        with io.StringIO() as usage:
+            error.show(usage)
+            click.echo(printable_lines(usage.getvalue()), err=True, nl=False)
+        return BAD_INPUT
+    if is_refusal(error) or isinstance(
+        error, CheckFailed | OSError | ModuleNotFoundError | MemoryError
+    ):
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        click.echo(
+            f"selfgate: {printable(' '.join(cause.split())) or type(error).__name__}", err=True
+        )
+        return CHECK_FAILED if isinstance(error, CheckFailed) else BAD_INPUT
+    click.echo(printable_lines("".join(traceback.format_exception(error))), err=True, nl=False)
+    click.echo("selfgate: an internal error; please report it with this traceback", err=True)
+    return INTERNAL_ERROR
+
+
 def main() -> None:
     # Unwinding removes a half-written output. Under nohup, a hang-up stays ignored.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        commands()
-    except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
-        click.echo(f"selfgate: {' '.join(str(error).split()) or type(error).__name__}", err=True)
-        sys.exit(BAD_INPUT)
+        commands(standalone_mode=False)
+    except Exception as error:
+        # Click takes an EOFError for an interruption, but no command asks a question.
+        cause = error.__cause__ if isinstance(error, click.Abort) else None
+        sys.exit(_explain(cause if isinstance(cause, Exception) else error))

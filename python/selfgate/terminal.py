@@ -24,6 +24,10 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def say(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
 
@@ -31,7 +35,7 @@ def say(text: str) -> None:
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(printable(header), overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
     _console().print(table)

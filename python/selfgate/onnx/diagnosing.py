@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 
 from selfgate._core.adapters import Role
 from selfgate.diagnosis import Patient, Report
-from selfgate.onnx.data import Feed, Images, Shapes
+from selfgate.onnx.data import Feed, Images, Samples, Shapes
 from selfgate.onnx.feeds import feeds_for
 from selfgate.onnx.files import Source, check_output, load
 from selfgate.onnx.inspection import sites_of
@@ -17,6 +17,7 @@ from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import attributes_of
 from selfgate.onnx.runtime import ALL_THREADS, Session
 from selfgate.onnx.translate import EPSILONS, LAYERS, NORMS, Scope, scopes_of
+from selfgate.refusals import is_refusal
 from selfgate.terminal import progress
 
 CHANNEL_NORMS = {"BatchNormalization", "InstanceNormalization", "GroupNormalization"}
@@ -65,6 +66,16 @@ def _measure(scope: Scope, patient: Patient, feeds: Sequence[Feed]) -> None:
                 patient.examination.add_value(numbers[name], value)
 
 
+def _left_out(facts: dict[str, Any]) -> list[str]:
+    if not facts["skipped"]:
+        return []
+    first = facts["skipped"][0]
+    return [
+        f"Samples read: {facts['samples']}. Skipped: {len(facts['skipped'])}, first "
+        f"{first.get('path') or first['what']}, as {first['why']}."
+    ]
+
+
 def doctor(
     model: Source,
     data: Any = None,
@@ -74,26 +85,32 @@ def doctor(
     images: Images | None = None,
 ) -> Report:
     """Says what is wrong with a model's activations. `output` is a page to write."""
+    (images or Images()).require_data(data)
     original = load(model)
     if output is not None:
-        check_output(original, Path(output), data)
+        check_output(original, Path(output), data, target)
     scopes = list(scopes_of(prepare(original)))
     patients = [_admit(scope) for scope in scopes]
     for patient in patients:
         patient.set_target(target, as_written=True)
     limits = []
+    facts: dict[str, Any] = {}
     try:
         feeds = feeds_for(Session(scopes[-1].model), data, shapes, images)
         _measure(scopes[-1], patients[-1], feeds)
-        if data is None:
+        if isinstance(feeds, Samples):
+            facts = feeds.facts()
+            limits += _left_out(facts)
+        else:
             limits.append("The input was made-up noise; give --data for real ranges.")
     except ValueError as error:
-        if data is not None or shapes:
+        if data is not None or shapes or not is_refusal(error):
             raise
         limits.append(f"Only its structure was read, as {' '.join(str(error).split())}")
     if any(patient.sites for patient in patients[:-1]):
         limits.append("Values inside If, Loop and Scan were not measured.")
     report = Report(original.path.name, reversed(patients), limits)
+    report.update(facts)
     if output is not None:
         report.save(output)
     return report

@@ -21,6 +21,11 @@ ALL_THREADS = 0
 Profile = dict[str, tuple[float, list[int | None] | None]]
 
 
+def silence_logs() -> None:
+    """In the whole process. The quantizer's own sessions print a model's names unescaped."""
+    ort.set_default_logger_severity(FATAL_ONLY)
+
+
 @contextmanager
 def _explained(action: str) -> Iterator[None]:
     try:
