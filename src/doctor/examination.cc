@@ -132,14 +132,15 @@ std::vector<int> Examination::DifferentSamples() const {
     bool through_layer = false;
     double size = 0;
     int samples = 0;
-    auto operator<=>(const Entry&) const = default;
+    std::tuple<bool, double, int> Rank() const { return {through_layer, size, samples}; }
   };
   const graph::Graph& graph = flow.graph();
   std::vector<Entry> entries(graph.size());
   std::vector<int> counts(graph.size());
   for (int id = 0; id < graph.size(); ++id) {
     Entry& entry = entries[id];
-    for (const int input : graph[id].inputs) entry = std::max(entry, entries[input]);
+    for (const int input : graph[id].inputs)
+      entry = std::ranges::max(entry, entries[input], {}, &Entry::Rank);
     if (entry.samples == 0) entry = {false, Value(id).Total().count, Value(id).variety.count()};
     entry.through_layer |= entry.samples > 0 && graph[id].IsLayer();
     counts[id] = entry.samples;
