@@ -12,19 +12,7 @@ import torch.nn.functional as F
 import transformers
 from torch import nn
 from torch.testing import assert_close
-
-
-class Net(nn.Module):
-    """A module around any forward."""
-
-    def __init__(self, function, **members):
-        super().__init__()
-        self.function = function
-        for name, member in members.items():
-            setattr(self, name, member)
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
+from torch_results import Net, kernels_in
 
 
 class Block(nn.Module):
@@ -78,17 +66,6 @@ def same(fast, model, *args, **kwargs):
             )
         )
     assert_close(*results, atol=1e-5, rtol=1e-4)
-
-
-def kernels_in(model, x):
-    seen, waiting = set(), [model(x.clone().requires_grad_()).grad_fn]
-    while waiting:
-        if (node := waiting.pop()) and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return sorted(
-        node.name() for node in seen if isinstance(node, torch.autograd.function.BackwardCFunction)
-    )
 
 
 def test_every_kind_of_site(x):
@@ -264,6 +241,7 @@ def test_architectures(name):
     model = architectures.build(name, x)
     fast = sgt.accelerate(model, x)
     assert any(outcome.changed for outcome in sgt.explain(fast))
+    assert not [outcome for outcome in sgt.explain(fast) if "cannot be traced" in outcome.detail]
     assert not [outcome for outcome in sgt.explain(fast) if "would have changed" in outcome.detail]
     assert list(fast.state_dict()) == list(model.state_dict())
     # In f64, so that rounding cannot hide a difference, or flip a ReLU.

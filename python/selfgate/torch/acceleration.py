@@ -29,6 +29,7 @@ from selfgate.torch.running import (
     tensors_in,
 )
 from selfgate.torch.tracing import TraceError
+from selfgate.torch.wrappers import network_of
 
 # They cannot be traced, but are known to do nothing with the function that they hold but call it.
 HOLDERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
@@ -219,7 +220,9 @@ def accelerate(
 
     `example` is a tensor, a tuple of arguments or a dict of keywords. `verbose` prints `explain`.
     """
-    model = model if inplace else copy.deepcopy(model)
+    network_of(model)  # What is no model is refused before it is copied.
+    result = model if inplace else copy.deepcopy(model)
+    model = network_of(result)
     _start_afresh(model)
     observations = observe_every_mode(model, example)
     planner = Planner(model, list(observations.values()))
@@ -243,7 +246,7 @@ def accelerate(
             ["Site", "Activation", "Changed", ""],
             [(a, b, "yes" if c else "no", d) for a, b, c, d in explain(model)],
         )
-    return model
+    return result
 
 
 def _record(model: nn.Module, site: str, activation: str, plan: str | list[Candidate]) -> Outcome:

@@ -337,7 +337,7 @@ class Auditor(ABC):
         if type(method) is types.FunctionType:
             self.read(method, name, f"type({{}}).{name}", owner)
             return self.call(method, owner, *args, **kwargs)
-        if method is dict.__getitem__ and not hasattr(owner, "__missing__"):
+        if method is dict.__getitem__ and not hasattr(type(owner), "__missing__"):
             key = self.settled(args[0])
             return self._read_data(owner[key], f"the item {key!r}", "{}[{}]", owner, key)
         raise TraceError(f"it uses {name} of {_describe(owner)}")

@@ -136,22 +136,30 @@ class Recipe:
         return isinstance(value, _TENSORS)
 
 
+def _retrace(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
+    mode = Mode(module.training, torch.is_grad_enabled())
+    outlines = tuple(map(outline_of, args)), {key: outline_of(x) for key, x in kwargs.items()}
+    try:
+        variant = recipe.variant(module, *outlines, mode)
+    except TraceError as error:
+        raise TraceError(
+            f"the swap in {type(module).__name__}.forward cannot follow this call, as {error}"
+        ) from None
+    recipe.variants = {**(recipe.variants if recipe.takes(args, kwargs) else {}), mode: variant}
+    recipe.args, recipe.kwargs = outlines
+    return variant
+
+
+_retrace_outside_compiler = torch._disable_dynamo(_retrace)
+
+
 def _run(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    mode = (module.training, torch.is_grad_enabled())
-    variant = recipe.variants.get(mode)
-    takes = recipe.takes(args, kwargs)
-    if variant is None or not takes or variant.changed(module):
+    variant = recipe.variants.get((module.training, torch.is_grad_enabled()))
+    if variant is None or not recipe.takes(args, kwargs) or variant.changed(module):
         if recipe.edit.keeps_function:
             return module._selfgate_base.forward(module, *args, **kwargs)
-        outlines = tuple(map(outline_of, args)), {key: outline_of(x) for key, x in kwargs.items()}
-        try:
-            variant = recipe.variant(module, *outlines, Mode(*mode))
-        except TraceError as error:
-            raise TraceError(
-                f"the swap in {type(module).__name__}.forward cannot follow this call, as {error}"
-            ) from None
-        recipe.args, recipe.kwargs = outlines
-        recipe.variants = {**(recipe.variants if takes else {}), mode: variant}
+        retrace = _retrace_outside_compiler if torch.compiler.is_compiling() else _retrace
+        variant = retrace(module, recipe, args, kwargs)
     if not kwargs and len(args) == 1 and recipe.args[0] is ...:
         return variant.forward(module, args[0])
     pairs = zip((*args, *kwargs.values()), (*recipe.args, *recipe.kwargs.values()), strict=True)

@@ -284,15 +284,22 @@ class _Tracer(Auditor):
                     raise _ChildRefused(path) from error
                 raise
         known = bool(forward) and genuine.is_layer(child)
-        if known and (name := genuine.FRESH.get(type(child))):
-            known = self._rely_on_function(F, name) and self._rely_on_callees(name)
-            if name.startswith("conv"):
-                inner = getattr(child._conv_forward, "__func__", None)
-                self.read(inner, subject, "getattr({}._conv_forward, '__func__', None)", child)
-                known &= genuine.home_of(inner) == nn.Conv2d.__module__
+        if known and type(child) in genuine.FRESH:
+            known = self._rely_on_layer(child, subject)
         node = self._node("call_module", path, args, kwargs, known)
         node.meta["is_tensor"] = known and type(child) in genuine.FRESH
         return node
+
+    def _rely_on_layer(self, layer: Any, subject: str) -> bool:
+        """Whether all that its forward calls is PyTorch's own."""
+        name = genuine.FRESH[type(layer)]
+        if name.startswith("conv"):
+            inner = self.read(type(layer)._conv_forward, subject, "type({})._conv_forward", layer)
+            has_own = "_conv_forward" in vars(layer)
+            self.read(has_own, subject, "'_conv_forward' in {}.__dict__", layer)
+            if has_own or genuine.home_of(inner) != nn.Conv2d.__module__:
+                return False
+        return self._rely_on_function(F, name) and self._rely_on_callees(name)
 
     def _on_kernel(self, formula: Callable[..., Any], *operands: Any) -> fx.Node:
         """One of selfgate's own calls, in PyTorch's ops so that it is a site like any other."""
