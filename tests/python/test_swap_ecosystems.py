@@ -136,6 +136,16 @@ def test_an_adapter_does_not_name_the_original_as_its_base(tokens, tmp_path):
     assert_close(merged(tokens).logits, wanted)
 
 
+def test_a_head_that_calls_a_global_module(tokens, path):
+    def make():
+        return transformers.RobertaForMaskedLM(transformers.RobertaConfig(**SMALL)).eval()
+
+    swapped = sgt.swap(make(), tokens, "relu")
+    assert kinds(swapped, tokens) == ["relu"] * 3 and kinds(make(), tokens) == ["gelu"] * 3
+    sgt.save(swapped, path)
+    assert torch.equal(sgt.load(make(), path)(tokens).logits, swapped(tokens).logits)
+
+
 def whisper():
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
     config = transformers.WhisperConfig(

@@ -106,10 +106,11 @@ def replaced(model: Any, seen: Reading, choice: Choice) -> Any:
         if isinstance(layer, layers.Gated):
             layer.set_function(new)
         elif _is_whole_layer(seen, position):
+            parameters: dict[str, Any] = new.parameters
             whole[layer] = (
                 PADDLE_LAYERS[new]()
                 if new in PADDLE_LAYERS
-                else layers.Activation(new.name, **new.parameters)
+                else layers.Activation(new.name, **parameters)
             )
         elif len(site.spelling) == 1:
             changes[layer][kinds[position]] = new

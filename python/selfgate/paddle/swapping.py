@@ -143,7 +143,10 @@ class PaddleSwapper(EagerSwapper[Any]):
                     )
                 self.outputs(student, chunk)
 
-        editables = {number: _editable(*map(own.get, pair)) for number, pair in pairs.items()}
+        editables = {
+            number: _editable(own[layer], norm and own[norm])
+            for number, (layer, norm) in pairs.items()
+        }
         seen = self._seen
         return Lesson(seen.graph, seen.found, seen.shapes.values(), editables, teach, study)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,9 +47,13 @@ class Origin(NamedTuple):
     line: int
 
 
-def _origin() -> Origin:
+def _origin(modules: Container[nn.Module]) -> Origin:
+    """A module that is no part of the model counts as a function that the model calls."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_RELAYS):
+    while frame.f_back and (
+        frame.f_globals.get("__name__", "").startswith(_RELAYS)
+        or (isinstance(own := frame.f_locals.get("self"), nn.Module) and own not in modules)
+    ):
         frame = frame.f_back
     return Origin(frame.f_code, frame.f_lasti, frame.f_lineno)
 
@@ -94,6 +98,7 @@ class Observation(TorchFunctionMode):
         self.epsilon = 0.0  # Of the coarsest dtype that was computed in.
         self._numbers = WeakIdKeyDictionary()
         self._stack: list[Call] = []
+        self._modules = set(model.modules())
 
         args, kwargs = arguments_of(example)
         with undisturbed(model, mode):
@@ -129,6 +134,12 @@ class Observation(TorchFunctionMode):
         """The innermost call in which all these nodes were computed."""
         lineages = [self.call_of[number].lineage() for number in numbers if number in self.call_of]
         return innermost(lineages)
+
+    @staticmethod
+    def is_all_of(call: Call, site: adapters.Site) -> bool:
+        """Whether the call computes this site and nothing else."""
+        ends = (call.inputs, call.outputs) == ([site.input], [site.output])
+        return call.pointwise and ends and not site.wrapped
 
     @cached_property
     def call_paths(self) -> dict[Call, str]:
@@ -210,7 +221,9 @@ class Observation(TorchFunctionMode):
                 name,
             )
         else:
-            self.origins.update(dict.fromkeys(range(first, len(self.graph)), _origin()))
+            self.origins.update(
+                dict.fromkeys(range(first, len(self.graph)), _origin(self._modules))
+            )
         if writes:
             self.in_place.add(number)
         self.call_of.update(dict.fromkeys(range(first, len(self.graph)), call))

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from selfgate.torch import redirecting
+from selfgate.torch import calls
 from selfgate.torch.native import Function
 from selfgate.torch.observation import Observation
 
 MARKER = "selfgate_swapped_to_"
 HOOKS = [name for name in vars(nn.Module()) if "hook" in name]
+# A clamp is left out, as its arguments decide what it is.
+FUNCTIONS = frozenset(calls.ARGUMENTS) - {"square", "hardtanh", "clamp", "clip"}
 
 
 def is_stateless(module: nn.Module) -> bool:
@@ -44,20 +46,29 @@ def activation_of(module: nn.Module) -> str:
         seen = Observation(bare, torch.linspace(-4, 4, 16, device="cpu").reshape(2, 2, 2, 2))
     except Exception:  # Any other module can fail on this input in any way at all.
         return ""
-    return " ".join(
+    if not seen.found or not seen.calls[0].pointwise:
+        return ""
+    names = [
         site.activation + "".join(f"({key}={x:.6g})" for key, x in site.parameters.items())
         for site in seen.sites
-        if seen.calls[0].pointwise
-    )
+    ]
+    return " ".join(names) + ("" if seen.is_all_of(seen.calls[0], seen.found[0]) else " and more")
+
+
+def name_of(function: Any) -> str | None:
+    """If it is an activation function of PyTorch's or selfgate's."""
+    home = str(getattr(function, "__module__", None)).partition(".")[0]
+    name = getattr(function, "__name__", "") if home in ("torch", "selfgate") else ""
+    return name if name.removesuffix("_") in FUNCTIONS else None
 
 
 def function_of(value: Any) -> str:
-    """The same for a function that a module holds."""
+    """As `activation_of`, for a function that a module holds."""
     if isinstance(value, partial) and (name := function_of(value.func)):
         return name + "_tanh" * (value.keywords.get("approximate") == "tanh")
     if isinstance(getattr(value, "__self__", None), Function):
         return repr(value.__self__)
-    return (redirecting.name_of(value) or "") if callable(value) else ""
+    return (name_of(value) or "") if callable(value) else ""
 
 
 def outline(model: nn.Module) -> dict[str, str]:

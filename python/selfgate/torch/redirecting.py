@@ -19,9 +19,7 @@ from torch import Tensor, nn
 from selfgate.torch import calls
 from selfgate.torch.native import Function
 from selfgate.torch.observation import Origin
-
-# A clamp is left out, as its arguments decide what it is.
-FUNCTIONS = frozenset(calls.ARGUMENTS) - {"square", "hardtanh", "clamp", "clip"}
+from selfgate.torch.outline import FUNCTIONS, activation_of, name_of
 
 
 class Place(NamedTuple):
@@ -37,11 +35,11 @@ class Place(NamedTuple):
 Redirects = tuple[tuple[Place, Function], ...]
 
 
-def name_of(function: Any) -> str | None:
-    """If it is an activation function of PyTorch's or selfgate's."""
-    home = str(getattr(function, "__module__", None)).partition(".")[0]
-    name = getattr(function, "__name__", "") if home in ("torch", "selfgate") else ""
-    return name if name.removesuffix("_") in FUNCTIONS else None
+def _name_of(callee: Any) -> str | None:
+    """A global module that is just an activation, as transformers' `gelu` is, counts too."""
+    if isinstance(callee, nn.Module) and not getattr(callee, "inplace", False):
+        return name if (name := activation_of(callee)) in FUNCTIONS else None
+    return name_of(callee)
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
@@ -107,7 +105,7 @@ def _calls_in(function: FunctionType, definition: ast.FunctionDef) -> dict[str, 
     found: dict[str, list[ast.Call]] = {}
     nodes = (node for line in definition.body for node in ast.walk(line))
     for node in sorted((x for x in nodes if isinstance(x, ast.Call)), key=_end):
-        if name := name_of(value_of(node.func)):
+        if name := _name_of(value_of(node.func)):
             found.setdefault(name, []).append(node)
     return found
 

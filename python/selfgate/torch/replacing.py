@@ -23,15 +23,6 @@ from selfgate.torch.tracing import TraceError
 NAMED_IN_ERRORS = 6
 
 
-def _is_only(call: Call, seen: Observation, position: int) -> bool:
-    site = seen.found[position]
-    return (
-        call.pointwise
-        and (call.inputs, call.outputs) == ([site.input], [site.output])
-        and not site.wrapped
-    )
-
-
 def _refusal(sites: Iterable[Site], reason: str) -> ValueError:
     names = [f"'{site.name}'" for site in sites]
     more = f" and {len(names) - NAMED_IN_ERRORS} more" * (len(names) > NAMED_IN_ERRORS)
@@ -82,7 +73,7 @@ class _Planner:
 
     def _is_whole(self, positions: list[int]) -> bool:
         return self._owners[positions[0]].module not in self._partial and all(
-            _is_only(self._owners[k], self._seen, k) for k in positions
+            self._seen.is_all_of(self._owners[k], self._seen.found[k]) for k in positions
         )
 
     def _whole(self, module: nn.Module, positions: list[int]) -> list[Edit]:
