@@ -8,7 +8,6 @@
 #include "bindings.h"
 #include "doctor/examination.h"
 #include "doctor/initial_scales.h"
-#include "refusal.h"
 #include "statistics/trials.h"
 
 namespace selfgate::python {
@@ -124,7 +123,6 @@ void BindExamination(nb::module_& module) {
 }  // namespace
 
 void BindDoctor(nb::module_& module) {
-  BindRefusal(module);
   BindStatistics(module);
   BindExamination(module);
   module.def("initial_scales", InitialScales);

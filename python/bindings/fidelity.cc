@@ -52,11 +52,7 @@ void BindFidelity(nb::module_& module) {
       .def_prop_ro("sqnr_db", &Fidelity::SqnrDb)
       .def_prop_ro("worst_channel_sqnr_db", &Fidelity::WorstChannelSqnrDb)
       .def_prop_ro("cosine", &Fidelity::Cosine)
-      .def_prop_ro("top1_agreement", &Fidelity::Top1Agreement)
-      // TRANSITION
-      .def("is_same", [](const Fidelity& self, double e) {
-        return self.LargestError() <= std::sqrt(e) * self.LargestValue() + 8 * e;
-      });
+      .def_prop_ro("top1_agreement", &Fidelity::Top1Agreement);
 }
 
 }  // namespace selfgate::python

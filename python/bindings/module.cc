@@ -11,11 +11,11 @@
 namespace selfgate::python {
 namespace {
 
-void Translate(const std::exception_ptr& thrown, void* /*payload*/) {
+void Translate(const std::exception_ptr& thrown, void* refusal) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyObject* type = PyExc_ValueError;
+    auto* type = static_cast<PyObject*>(refusal);
     if (error.status() == SELFGATE_BAD_DTYPE) type = PyExc_TypeError;
     if (error.status() == SELFGATE_OUT_OF_MEMORY) type = PyExc_MemoryError;
     if (error.status() == SELFGATE_SYSTEM_ERROR) type = PyExc_RuntimeError;
@@ -57,11 +57,16 @@ NB_MODULE(_core, module) {
   using namespace selfgate::python;
   // Frameworks keep activations alive in their own caches until the process ends.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(Translate);
+  nb::module_ adapters = module.def_submodule("adapters", "What the framework adapters call.");
+  // A ValueError that the command can tell from a fault. The translator keeps the reference.
+  PyObject* refusal =
+      PyErr_NewException((nb::cast<std::string>(adapters.attr("__name__")) + ".Refusal").c_str(),
+                         PyExc_ValueError, nullptr);
+  adapters.attr("Refusal") = nb::handle(refusal);
+  nb::register_exception_translator(Translate, refusal);
   BindSettings(module);
   BindActivation(module);
   BindArrayFunctions(module);
-  nb::module_ adapters = module.def_submodule("adapters", "What the framework adapters call.");
   BindTensorFunctions(adapters);
   BindGraph(adapters);
   BindDoctor(adapters);

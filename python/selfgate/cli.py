@@ -97,11 +97,8 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
         **rest: Any,
     ) -> None:
         from selfgate.onnx import Images
-        from selfgate.onnx.runtime import silence_logs
 
-        silence_logs()
         images = Images(scale, mean, channel_order, None if size is None else _size(size))
-        images.require_data(rest["data"])
         command(shapes=_shapes(shape), images=images, **rest)
 
     return with_data
@@ -144,8 +141,6 @@ def inspect(as_json: bool, **arguments: Any) -> None:
     """List every activation in an ONNX model."""
     from selfgate.onnx import inspect, reports
 
-    if not arguments["run"] and (arguments["data"] or arguments["shapes"]):
-        raise ValueError("--data and --shape are for running the model, so not for --no-run")
     emit(as_json, inspect(**arguments), reports.show_inspect)
 
 

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, groupby, islice
 from typing import Any, Generic, NamedTuple
 
@@ -23,6 +23,7 @@ from selfgate.swapping import M, Outcome, swap_and_repair
 from selfgate.terminal import progress
 
 BATCH = 32
+MOST_BYTES_IN_MEMORY = 1 << 28  # Of the data. The rest goes to a temporary file.
 REPORT = "_selfgate_swap"
 Data = Iterable[Any] | None
 # By the node of a layer, what to call with its tensor.
@@ -46,12 +47,12 @@ class Sample(NamedTuple):
         return cls([leaf for leaf in leaves if isinstance(leaf, kind)], assemble)
 
 
-class _Store(NamedTuple):
-    """By sample."""
+class _Kept(NamedTuple):
+    """A sample that may lie on disk."""
 
-    tensors: Spool
-    assemblers: list[Callable[[Iterable[Any]], Any]]
-    shapes: list[tuple[tuple[int, ...], ...]]
+    read: Callable[[], list[Any]]
+    assemble: Callable[[Iterable[Any]], Any]
+    shapes: tuple[tuple[int, ...], ...]
 
 
 class Lesson(NamedTuple):
@@ -74,9 +75,8 @@ def without_labels(batch: Any, example: Any, kind: Any) -> Any:
 
 class EagerSwapper(ABC, Generic[M]):
     sites: list[Site]
-    _held_back: Any = None  # TRANSITION
 
-    def __init__(self, model: M, data: Data, repeats: bool = True) -> None:
+    def __init__(self, model: M, data: Data) -> None:
         self._model, self._data = model, data
 
     @abstractmethod
@@ -107,9 +107,9 @@ class EagerSwapper(ABC, Generic[M]):
         return swap_and_repair(self, choice, budget)
 
     @cached_property
-    def _store(self) -> _Store:
+    def _kept(self) -> list[_Kept]:
         """The data is read once, so that a loader that shuffles cannot mix the two parts."""
-        store, first, varies = _Store(Spool(), [], []), None, False
+        kept, spool, size, first, varies = list[_Kept](), cache(Spool), 0, None, False
         for tensors, assemble in map(self.take_apart, () if self._data is None else self._data):
             if len({tuple(x.shape[:1]) for x in tensors}) != 1 or not tensors[0].ndim:
                 raise ValueError(
@@ -123,19 +123,18 @@ class EagerSwapper(ABC, Generic[M]):
                 first = first or [x.copy() for x in values]
                 varies = varies or not all(map(np.array_equal, first, values))
                 own = [self.join([x[index : index + 1]]) for x in tensors]
-                store.tensors.append(own, sum(x.nbytes for x in values))
-                store.assemblers.append(assemble)
-                store.shapes.append(tuple(x.shape for x in values))
-        adapters.require_samples(len(store.shapes), varies)
-        return store
+                size += sum(x.nbytes for x in values)
+                read = own.copy if size <= MOST_BYTES_IN_MEMORY else spool().keep_object(own)
+                kept.append(_Kept(read, assemble, tuple(x.shape for x in values)))
+        adapters.require_samples(len(kept), varies)
+        return kept
 
     def _samples(self, indices: Iterable[int]) -> Iterator[Sample]:
         """Those of one shape come together, so that they can share a batch."""
-        store, by_shape = self._store, defaultdict(list)
+        by_shape = defaultdict(list)
         for index in indices:
-            by_shape[store.shapes[index]].append(index)
-        for index in chain(*by_shape.values()):
-            yield Sample(store.tensors[index], store.assemblers[index])
+            by_shape[self._kept[index].shapes].append(self._kept[index])
+        return (Sample(each.read(), each.assemble) for each in chain(*by_shape.values()))
 
     def batches(self, samples: Iterable[Sample], size: int) -> Iterator[Any]:
         for _, alike in groupby(samples, lambda sample: [x.shape for x in sample.tensors]):
@@ -144,18 +143,18 @@ class EagerSwapper(ABC, Generic[M]):
                 yield some[0].assemble(map(self.join, columns))
 
     def fitting(self) -> Iterator[Sample]:
-        return self._samples(adapters.Split(len(self._store.shapes)).fitting)
+        return self._samples(adapters.Split(len(self._kept)).fitting)
 
     def measure(self, model: M, part: slice) -> dict[str, Fidelity]:
         fidelities = defaultdict[str, Fidelity](Fidelity)
-        held_back = adapters.Split(len(self._store.shapes)).held_back
+        held_back = adapters.Split(len(self._kept)).held_back
         for batch in self.batches(self._samples(held_back[part]), BATCH):
             wanted, got = self.outputs(self._model, batch), self.outputs(model, batch)
             if len(wanted) != len(got):
                 fidelities["0"].add_mismatch(f"{len(wanted)} and {len(got)} outputs")
             for index, pair in enumerate(zip(wanted, got, strict=False)):
-                arrays = (np.asarray(self.as_array(x), np.float64, order="C") for x in pair)
-                fidelities[str(index)].add(*arrays)
+                a, b = (np.asarray(self.as_array(x), np.float64, order="C") for x in pair)
+                fidelities[str(index)].add(a, b)
         return dict(fidelities)
 
     def repaired(self, choice: Choice) -> tuple[M, dict[int, tuple[float, float]]]:

@@ -1,19 +1,14 @@
 """Reads NumPy files without unpickling anything."""
 
-import tempfile
-import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from selfgate.saving import writing
 
 Array = NDArray[Any]
 SUFFIXES = (".npy", ".npz")
@@ -51,24 +46,3 @@ def load_arrays(path: Path, keys: Collection[str] = ()) -> Array | dict[str, Arr
     except DAMAGE as error:
         cause = "it holds text or Python objects" if "pickle" in str(error) else error
         raise ValueError(f"{path} is not a complete NumPy file of numbers: {cause}") from error
-
-
-class Spool:
-    """Keeps arrays out of memory, in a nameless temporary file that can be read in any order."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this does.
-        weakref.finalize(self, self._file.close)
-
-    def keep(self, array: Array) -> Callable[[], Array]:
-        """Returns what maps it again."""
-        with (
-            writing(Path(tempfile.gettempdir())),
-            open(self._file.fileno(), "ab", closefd=False) as end,
-        ):
-            offset = end.tell()
-            end.write(array.tobytes())
-        return partial(self._map, array.dtype, offset, array.shape)
-
-    def _map(self, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> Array:
-        return np.memmap(self._file, dtype, "r", offset, shape)

@@ -1,35 +1,39 @@
-"""Keeps what a data source gave once, as a second pass over it may give something else."""
+"""Keeps data out of memory."""
 
 import pickle
 import tempfile
 import weakref
-from typing import IO, Any
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-MOST_BYTES_IN_MEMORY = 1 << 28
+import numpy as np
+
+from selfgate.npy import Array
+from selfgate.saving import writing
 
 
 class Spool:
-    """A list whose later items lie in a nameless temporary file."""
+    """A nameless temporary file that can be read in any order."""
 
     def __init__(self) -> None:
-        self._items: list[Any] = []
-        self._bytes = 0
-        self._offsets: list[int] = []
-        self._file: IO[bytes] | None = None
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this does.
+        weakref.finalize(self, self._file.close)
 
-    def append(self, item: Any, size: int) -> None:
-        self._bytes += size
-        if self._bytes <= MOST_BYTES_IN_MEMORY:
-            self._items.append(item)
-            return
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        self._offsets.append(self._file.seek(0, 2))
-        pickle.dump(item, self._file)
+    def keep(self, array: Array) -> Callable[[], Array]:
+        """Returns what maps it again."""
+        with (
+            writing(Path(tempfile.gettempdir())),
+            open(self._file.fileno(), "ab", closefd=False) as end,
+        ):
+            offset = end.tell()
+            end.write(array.tobytes())
+        return partial(self._map, array.dtype, offset, array.shape)
 
-    def __getitem__(self, index: int) -> Any:
-        if self._file is None or index < len(self._items):
-            return self._items[index]
-        self._file.seek(self._offsets[index - len(self._items)])
-        return pickle.load(self._file)
+    def keep_object(self, item: Any) -> Callable[[], Any]:
+        mapped = self.keep(np.frombuffer(pickle.dumps(item), np.uint8))
+        return lambda: pickle.loads(mapped().data)
+
+    def _map(self, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> Array:
+        return np.memmap(self._file, dtype, "r", offset, shape)

@@ -247,7 +247,10 @@ std::optional<Activation> Unwrapped(Fit fit, double tolerance) {
 
 std::optional<Activation> Identify(const Curve& curve) {
   constexpr double kTolerance = 2e-5;
+  constexpr double kFar = 5e4;
   std::vector<double> x{0, 0.5, -0.5, -1};
+  for (const float size : {1e-30F, 1e-12F, 1e-6F, 1e5F, 1e10F, 1e20F, 1e30F, 1e38F})
+    x.insert(x.end(), {size, -size});
   for (int k = -28; k < 52; ++k) x.push_back(static_cast<float>(std::pow(-1.2, k)));
   const std::vector<double> y = curve(x);
   // No activation passes -1 unchanged, or is constant, though parameters could make one so.
@@ -259,19 +262,21 @@ std::optional<Activation> Identify(const Curve& curve) {
                     {leaky_relu(tidy(-y[3])), swish(tidy(std::log(-1 / y[3] - 1))),
                      hardsigmoid(tidy(y[1] - y[2]), tidy(y[0]))});
   for (const Activation& f : candidates) {
-    const auto is_close = [](double got, double wanted) {
-      return std::abs(got - wanted) <= kTolerance * std::max(1.0, std::abs(wanted));
-    };
     std::vector<double> wanted(x.size());
     EvaluateValues(f, x, wanted.data());
-    // At the origin and far out, a value that only just misses 0 or 1 is a floor or a ceiling.
-    const auto keeps_level = [&](size_t i) {
-      return y[i] == wanted[i] || (wanted[i] != 0 && std::abs(wanted[i]) != 1);
+    const auto agrees = [&](size_t i) {
+      const double size = std::abs(x[i]);
+      if (size > kFar && !std::isfinite(y[i])) return true;  // A spelling may overflow there.
+      // At the origin and far out, a value that only just misses 0 or 1 is a floor or a ceiling.
+      if ((size == 0 || size > kFar) && (wanted[i] == 0 || std::abs(wanted[i]) == 1))
+        return y[i] == wanted[i];
+      // Only a smooth spelling may lose a small value to rounding.
+      const double least = math::Activations::kSmooth[f.kind] || size > 1e-3 ? 1 : 0;
+      return std::abs(y[i] - wanted[i]) <= kTolerance * std::max(least, std::abs(wanted[i]));
     };
-    if (std::ranges::equal(y, wanted, is_close) &&
-        std::ranges::all_of(std::array{size_t{0}, x.size() - 2, x.size() - 1}, keeps_level)) {
-      return f;
-    }
+    size_t i = 0;
+    while (i < x.size() && agrees(i)) ++i;
+    if (i == x.size()) return f;
   }
   return std::nullopt;
 }

@@ -10,7 +10,7 @@ import pytest
 import selfgate.torch as sgt
 import torch
 from onnx_models import ops, write
-from selfgate import spool
+from selfgate import eager_swap
 from selfgate._core.adapters import Fidelity, Split, Verdict
 from selfgate.onnx import diff, doctor, inspect, optimization, optimize, quantize, swap
 from torch import nn
@@ -197,7 +197,7 @@ def test_every_part_of_the_split_spans_sorted_data(count):
             assert set(np.array(part) * 4 // count) == {0, 1, 2, 3}
 
 
-@pytest.mark.parametrize("in_memory", [spool.MOST_BYTES_IN_MEMORY, 500])
+@pytest.mark.parametrize("in_memory", [eager_swap.MOST_BYTES_IN_MEMORY, 500])
 def test_a_loader_that_shuffles_is_read_once(in_memory, monkeypatch):
     model, x, read = (
         nn.Sequential(nn.Linear(4, 4), nn.SiLU(), nn.Linear(4, 4)),
@@ -210,7 +210,7 @@ def test_a_loader_that_shuffles_is_read_once(in_memory, monkeypatch):
         return torch.stack(samples)
 
     loader = torch.utils.data.DataLoader(x, 16, shuffle=True, collate_fn=collate)
-    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr(eager_swap, "MOST_BYTES_IN_MEMORY", in_memory)
     swapped = sgt.swap(model, x[:1], "relu", loader, budget=0.5)
     assert len(read) == 100
     held_back = torch.stack(read)[Split(100).held_back[1::2]]

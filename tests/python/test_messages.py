@@ -75,7 +75,7 @@ def test_deep_nesting_is_named(model_path):
     [
         ("files.sort_nodes = int", 3, "TypeError"),
         ("files.sort_nodes = lambda _: {}['key']", 3, "KeyError"),
-        ("files.all_graphs = lambda _: map(numpy.zeros, [-1])", 3, "ValueError"),
+        ("files.function_graphs = lambda _: map(numpy.zeros, [-1])", 3, "ValueError"),
         ("files.sort_nodes = lambda _: numpy.stack([])", 3, "ValueError"),
         ("files.sort_nodes = lambda _: selfgate.Activation('sliu')", 2, "sliu"),
         ("files.sort_nodes = miss", 1, "selfgate: over the budget"),

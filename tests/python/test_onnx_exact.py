@@ -334,6 +334,12 @@ def test_an_old_resize_keeps_its_grid(mode, model_path, out, rng):
     assert measured > 15 and row["sqnr_db"] == pytest.approx(measured, abs=0.01)
 
 
+def test_an_old_resize_that_shrinks_keeps_its_opset(model_path, out):
+    body = "s = Softplus(x) t = Tanh(s) m = Mul(x, t) y = Resize(m, scales)"
+    write(model_path, body, "float[1,1,6,6] x", "float[1,1,3,3] y", 10, scales=[1, 1, 0.6, 0.6])
+    assert diff(model_path, rewrite(model_path, out))["same"]
+
+
 def test_a_quantized_model_with_a_branch_is_valid(model_path, out, rng):
     body = """a = Gemm(x, w) y = If(c) <then_branch = t () => (float[N,8] p) { p = Relu(a) },
         else_branch = e () => (float[N,8] q) { q = Neg(a) }>"""

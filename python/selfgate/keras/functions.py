@@ -8,12 +8,8 @@ import keras
 import numpy as np
 from keras import KerasTensor, ops, tree
 
-from selfgate import Activation, forward
+from selfgate import Activation
 from selfgate._core.adapters import identify
-
-# Where `identify` does not look, and a ceiling or a threshold may still lie.
-FAR = [sign * 10.0**power for power in (5, 10, 20, 30, 38) for sign in (1, -1)]
-NEAR_ZERO = [10.0**-power for power in (3, 6, 12, 30)]
 
 
 def is_keras_own(operation: Any) -> bool:
@@ -55,16 +51,6 @@ def traced(layer: Any, arguments: Any) -> Any:
     return graph
 
 
-def _holds_at_extremes(f: Activation, sample: Callable[[Sequence[float]], list[float]]) -> bool:
-    """A spelling may overflow far out. Only a smooth one may lose a small value to rounding."""
-    points = FAR if f.smooth else FAR + NEAR_ZERO
-    wanted, got = forward(f, np.array(points)), np.array(sample(points))
-    if got.shape != wanted.shape:
-        return False
-    slack = np.where(np.abs(points) > 1, 1e-5, 0)
-    return bool(np.all(np.isclose(got, wanted, 1e-3, slack) | ~np.isfinite(got)))
-
-
 def activation_of(function: Callable[[Any], Any], shape: Sequence[int | None]) -> Activation | None:
     """By evaluation, so it also knows the back end's own functions, and Lambdas of them."""
     extents = [extent or 2 for extent in shape[1:]]
@@ -78,5 +64,4 @@ def activation_of(function: Callable[[Any], Any], shape: Sequence[int | None]) -
             return []
         return y.ravel()[: len(points)].astype(float).tolist() if y.shape == x.shape else []
 
-    f = identify(sample)
-    return f if f and _holds_at_extremes(f, sample) else None
+    return identify(sample)

@@ -18,7 +18,7 @@ from selfgate.onnx.feeds import EXTREME, ORDINARY, runnable, runs_of, varied
 from selfgate.onnx.files import Model
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import all_tensors
-from selfgate.onnx.runtime import Session
+from selfgate.onnx.runtime import CannotRun, Session
 from selfgate.onnx.translate import EPSILONS
 from selfgate.swapping import summary
 from selfgate.terminal import progress
@@ -170,7 +170,7 @@ class _Gaps:
             trial = self._trial.within(sessions[0])
             if trial.feeds and branch not in untaken(a, trial.feeds):
                 return _worst(judge(*sessions, trial))
-        except ValueError:
+        except CannotRun:
             pass
         return Verdict.NOT_COMPARED, "no input takes it, and it does not run when forced"
 
@@ -195,8 +195,8 @@ def check(reference: Session, candidate: Session, trial: Trial) -> Check:
         for name, (verdict, reason) in verdicts.items():
             if verdict == Verdict.NOT_COMPARED:
                 verdicts[name] = gaps.output(name, reason)
-        for branch, *outcome in gaps.branches():
-            result.note(f"the {branch[-1].attribute} of '{branch[-1].output}'", *outcome)
+        for branch, verdict, reason in gaps.branches():
+            result.note(f"the {branch[-1].attribute} of '{branch[-1].output}'", verdict, reason)
     for name, (verdict, reason) in verdicts.items():
         result.note(f"output '{name}'", verdict, reason)
         row = {"name": name, **row_of(fidelities[name]), "same": verdict == Verdict.SAME}

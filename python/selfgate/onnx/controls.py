@@ -1,6 +1,7 @@
 """A model whose inner values are nudged anew in each run, to show what rounding does to it."""
 
 from itertools import count
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
@@ -47,7 +48,7 @@ class _Nudger:
         name, added = node.output[0], []
         dtype = self._dtypes[name]
 
-        def op(kind: str, *inputs: str, **attributes: object) -> str:
+        def op(kind: str, *inputs: str, **attributes: Any) -> str:
             added.append(helper.make_node(kind, inputs, [self._names.fresh(kind)], **attributes))
             return str(added[-1].output[0])
 
@@ -58,7 +59,11 @@ class _Nudger:
             )
 
         def scalar(value: str) -> str:
-            return op("Reshape", value, op("Constant", value=numpy_helper.from_array(np.int64([]))))
+            return op(
+                "Reshape",
+                value,
+                op("Constant", value=numpy_helper.from_array(np.zeros(0, np.int64))),
+            )
 
         most = nudge_of(EPSILONS[dtype])
         one = numpy_helper.from_array(np.ones((), helper.tensor_dtype_to_np_dtype(dtype)))

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selfgate.npy import SUFFIXES, Array, Spool, is_numpy_file, load_arrays
+from selfgate.npy import SUFFIXES, Array, is_numpy_file, load_arrays
 from selfgate.onnx.folders import files_in
 from selfgate.onnx.images import Images, Layout, layout_of, why_unreadable
 from selfgate.onnx.inputs import Input, Shapes, inputs_of
+from selfgate.spool import Spool
 from selfgate.terminal import progress
 
 __all__ = ["Feed", "Images", "Input", "Samples", "Shapes", "inputs_of"]

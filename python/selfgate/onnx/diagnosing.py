@@ -10,11 +10,12 @@ from onnx import NodeProto, TensorProto
 from selfgate._core.adapters import Role
 from selfgate.diagnosis import Patient, Report
 from selfgate.onnx.data import Feed, Images, Samples, Shapes
-from selfgate.onnx.feeds import feeds_for
+from selfgate.onnx.feeds import check_options, feeds_for
 from selfgate.onnx.files import Source, check_output, load
 from selfgate.onnx.inspection import sites_of
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.protos import attributes_of
+from selfgate.onnx.reports import skipped_data
 from selfgate.onnx.runtime import ALL_THREADS, Session
 from selfgate.onnx.translate import EPSILONS, LAYERS, NORMS, Scope, scopes_of
 from selfgate.refusals import is_refusal
@@ -66,16 +67,6 @@ def _measure(scope: Scope, patient: Patient, feeds: Sequence[Feed]) -> None:
                 patient.examination.add_value(numbers[name], value)
 
 
-def _left_out(facts: dict[str, Any]) -> list[str]:
-    if not facts["skipped"]:
-        return []
-    first = facts["skipped"][0]
-    return [
-        f"Samples read: {facts['samples']}. Skipped: {len(facts['skipped'])}, first "
-        f"{first.get('path') or first['what']}, as {first['why']}."
-    ]
-
-
 def doctor(
     model: Source,
     data: Any = None,
@@ -85,7 +76,7 @@ def doctor(
     images: Images | None = None,
 ) -> Report:
     """Says what is wrong with a model's activations. `output` is a page to write."""
-    (images or Images()).require_data(data)
+    check_options(data, images)
     original = load(model)
     if output is not None:
         check_output(original, Path(output), data, target)
@@ -100,7 +91,7 @@ def doctor(
         _measure(scopes[-1], patients[-1], feeds)
         if isinstance(feeds, Samples):
             facts = feeds.facts()
-            limits += _left_out(facts)
+            limits += skipped_data(facts)
         else:
             limits.append("The input was made-up noise; give --data for real ranges.")
     except ValueError as error:

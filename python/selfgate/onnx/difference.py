@@ -13,7 +13,7 @@ from selfgate.onnx.runtime import Session
 
 def _first_difference(a: Model, b: Model, trial: Trial) -> dict[str, Any] | None:
     a, b = prepare(a), prepare(b)
-    in_b = {name for node in b.proto.graph.node for name in node.output}
+    in_b = {name for node in b.proto.graph.node if node.input for name in node.output}
     shared = {
         name: node for node in a.proto.graph.node for name in node.output if name and name in in_b
     }

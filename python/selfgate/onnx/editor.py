@@ -11,11 +11,9 @@ from selfgate._core.adapters import Line, PerChannel
 from selfgate.npy import Array
 from selfgate.onnx.files import Model
 from selfgate.onnx.layers import Layer
-from selfgate.onnx.protos import all_graphs, opset_of, reads, replace_all
+from selfgate.onnx.protos import CLIP_TAKES_INPUTS, all_graphs, opset_of, reads, replace_all
 from selfgate.onnx.translate import Scope
 from selfgate.weights import Weights
-
-CLIP_TAKES_INPUTS = 11
 
 
 def broadcastable(numbers: PerChannel) -> Array:

@@ -11,7 +11,7 @@ from onnx import TypeProto
 from selfgate.npy import Array
 from selfgate.onnx.data import Feed, Images, Input, Samples, Shapes, inputs_of
 from selfgate.onnx.files import Model
-from selfgate.onnx.runtime import Session
+from selfgate.onnx.runtime import CannotRun, Session
 
 # Tried in turn for dynamic axes. Convolutional nets often need a multiple of 32.
 EXTENTS = (224, 64, 256, 16, 1)
@@ -66,7 +66,7 @@ def _shapes(model: Model, inputs: Sequence[Input], extent: int, colours: int) ->
 
 def _noise(each: Input, shape: Sequence[int], random: np.random.Generator, turn: int) -> Array:
     if math.prod(shape) > MOST_MADE_UP:
-        raise ValueError(f"{each} would have over {MOST_MADE_UP} made-up elements")
+        raise CannotRun(f"{each} would have over {MOST_MADE_UP} made-up elements")
     if each.dtype.kind not in "biu":
         return np.asarray(random.standard_normal(shape), each.dtype)
     if each.dtype.kind != "b" and each.dtype.itemsize == 1 and "mask" not in each.name.lower():
@@ -87,10 +87,15 @@ def made_up(inputs: Sequence[Input], shapes: Mapping[str, Sequence[int]], seed: 
     return feed
 
 
+def check_options(data: Any, images: Images | None) -> None:
+    (images or Images()).require_data(data)
+
+
 def feeds_for(
     session: Session, data: Any, shapes: Shapes | None, images: Images | None
 ) -> Sequence[Feed]:
     """The data, or else batches of noise, of a size that the model accepts."""
+    check_options(data, images)
     inputs = inputs_of(session.model, shapes)
     if data is not None:
         return Samples(inputs, data, images)
@@ -104,13 +109,13 @@ def feeds_for(
             first, *others = (made_up(inputs, sizes, seed) for seed in range(NOISE_BATCHES))
             session(first)
             return [first, *runnable(session, others)]
-        except ValueError as error:
+        except CannotRun as error:
             failures.append(error)
     dynamic = [
         each for each in inputs if each.shape is None or None in each.shape[len(each.shape) > 1 :]
     ]
     advice = f"pass --shape for {dynamic[0]}, or --data" if dynamic else "pass --data"
-    raise ValueError(f"made-up input does not suit the model; {advice}. {failures[-1]}")
+    raise CannotRun(f"made-up input does not suit the model; {advice}. {failures[-1]}")
 
 
 def facts_of(feeds: Sequence[Feed]) -> dict[str, Any]:
@@ -123,7 +128,7 @@ def runs_of(session: Session, feeds: Iterable[Feed]) -> Iterator[tuple[Feed, dic
     for feed in feeds:
         try:
             yield feed, session(feed)
-        except ValueError:
+        except CannotRun:
             continue
 
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from onnx.external_data_helper import set_external_data, uses_external_data
 
 from selfgate.npy import Array
 from selfgate.onnx.folders import files_in
-from selfgate.onnx.protos import all_graphs, all_tensors, opset_of, sort_nodes, subgraphs_of
+from selfgate.onnx.protos import all_tensors, function_graphs, opset_of, sort_nodes, subgraphs_of
 from selfgate.saving import (
     check_writable,
     is_stream,
@@ -113,12 +113,11 @@ class Model:
             for done in range(0, length, CHUNK_BYTES):
                 yield file.read(min(CHUNK_BYTES, length - done))
 
-    def inline_small_tensors(self) -> None:
-        for tensor in _external_tensors(self.proto):
-            if self._locate(tensor)[2] < SMALL_BYTES:
-                tensor.raw_data = b"".join(self._chunks(tensor))
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
+    def inline_if_small(self, tensor: TensorProto) -> None:
+        if self._locate(tensor)[2] < SMALL_BYTES:
+            tensor.raw_data = b"".join(self._chunks(tensor))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
     def write(self, path: Path, external: bool) -> "Model":
         """With `external`, this model's tensors then refer to the new data file."""
@@ -167,7 +166,7 @@ def _with_data(proto: ModelProto, path: Path) -> Model:
     model = Model(proto, path, frozenset(files.values()))
     for tensor, location in located:
         _relocate(tensor, str(files[location].relative_to(model.data_folder)))
-    model.inline_small_tensors()
+        model.inline_if_small(tensor)
     return model
 
 
@@ -178,9 +177,7 @@ def _require_text(path: Path, names: Iterable[str | bytes]) -> None:
             raise ValueError(f"{path} has the name {name!r}, which is not UTF-8 as ONNX requires")
 
 
-def _check_names(path: Path, proto: ModelProto) -> None:
-    bodies = [each for body in proto.functions for node in body.node for each in subgraphs_of(node)]
-    graphs = [each for graph in (proto.graph, *bodies) for each in all_graphs(graph)]
+def _check_names(path: Path, proto: ModelProto, graphs: Sequence[GraphProto]) -> None:
     for graph in graphs:
         values = (*graph.input, *graph.output, *graph.initializer)
         _require_text(path, (each.name for each in values))
@@ -190,12 +187,6 @@ def _check_names(path: Path, proto: ModelProto) -> None:
             if isinstance(name, bytes):  # Nothing refers to it, so it can be respelled.
                 node.name = name.decode(errors="backslashreplace")
             _require_text(path, (node.op_type, node.domain, *node.input, *node.output))
-
-
-def _nesting(graph: GraphProto) -> int:
-    return max(
-        (1 + _nesting(each) for node in graph.node for each in subgraphs_of(node)), default=0
-    )
 
 
 def load(source: Source) -> Model:
@@ -212,7 +203,12 @@ def load(source: Source) -> Model:
         if "depth" in str(error).lower():
             raise ValueError(too_deep) from None
         raise ValueError(f"{path} is truncated, or is not an ONNX model") from None
-    if _nesting(proto.graph) > DEEPEST_SUBGRAPH:
+    graphs: list[GraphProto] = []
+    level = [proto.graph, *function_graphs(proto)]
+    for _ in range(DEEPEST_SUBGRAPH + 1):
+        graphs += level
+        level = [inner for graph in level for node in graph.node for inner in subgraphs_of(node)]
+    if level:
         raise ValueError(too_deep)
     if not proto.graph.output or not proto.opset_import:
         raise ValueError(f"{path} is empty or truncated, or is not an ONNX model")
@@ -220,8 +216,8 @@ def load(source: Source) -> Model:
         raise ValueError(
             f"{path} has opset {opset_of(proto)}; selfgate reads {OLDEST_OPSET} and later"
         )
-    _check_names(path, proto)
-    for graph in all_graphs(proto.graph):
+    _check_names(path, proto, graphs)
+    for graph in reversed(graphs):
         sort_nodes(graph)
     return _with_data(proto, path)
 

@@ -1,5 +1,6 @@
 """The dtypes and shapes of a model's values, also where ONNX's own inference loses them."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -38,18 +39,18 @@ def _of_one_dtype(node: NodeProto, opset: int) -> Iterator[list[str]]:
 
 
 def _complete(
-    graph: GraphProto, opset: int, outer: dict[str, int], dims: dict[str, list[int]]
+    graph: GraphProto, opset: int, dtypes: ChainMap[str, int], dims: ChainMap[str, list[int]]
 ) -> bool:
-    """Returns whether it declared anything new."""
+    """Returns whether it declared anything new. The maps hold what the outer graphs know."""
     values = {each.name: each for each in (*graph.value_info, *graph.input, *graph.output)}
-    dtypes = outer | {name: each.type.tensor_type.elem_type for name, each in values.items()}
-    dtypes |= {each.name: each.data_type for each in graph.initializer}
-    dims = dims | {each.name: list(each.dims) for each in graph.initializer}
+    own = {name: each.type.tensor_type.elem_type for name, each in values.items()}
+    dtypes = dtypes.new_child(own | {each.name: each.data_type for each in graph.initializer})
+    dims = dims.new_child({each.name: list(each.dims) for each in graph.initializer})
     untyped = [
         name
         for node in graph.node
         for name in node.output
-        if name and not (name in values and values[name].type.WhichOneof("value"))
+        if name and not own.get(name) and not (name in values and values[name].type.ListFields())
     ]
     groups = [g for node in graph.node for g in _of_one_dtype(node, opset)] if untyped else []
     for group in (*groups, *reversed(groups), *groups):
@@ -60,26 +61,26 @@ def _complete(
         if name not in values:
             values[name] = graph.value_info.add(name=name)
         values[name].type.tensor_type.elem_type = dtypes[name]
+    inner = False
     for node in graph.node:
-        if op_of(node) == "Constant" and node.attribute[0].HasField("t"):
+        if (op := node.op_type) == "Constant":
             dims[node.output[0]] = list(node.attribute[0].t.dims)
-        is_layer = op_of(node) in ("Conv", "ConvTranspose", "Gemm") and len(node.input) > 1
-        weight = dims.get(node.input[1], []) if is_layer else []
-        made = values.get(node.output[0]) if len(weight) > 1 else None
-        if made and made.type.tensor_type.elem_type and shape_of(made) is None:
-            shape = [None, Layer(node, weight).outputs, *[None] * (len(weight) - 2)]
-            made.type.CopyFrom(helper.make_tensor_type_proto(dtypes[made.name], shape))
-            learnt.append(made.name)
-    inner = [
-        _complete(each, opset, dtypes, dims) for node in graph.node for each in subgraphs_of(node)
-    ]
-    return bool(learnt) or any(inner)
+        elif op in ("If", "Loop", "Scan"):
+            for each in subgraphs_of(node):
+                inner |= _complete(each, opset, dtypes, dims)
+        elif op in ("Conv", "ConvTranspose", "Gemm") and len(node.input) > 1:
+            name, weight = node.output[0], dims.get(node.input[1], [])
+            if len(weight) > 1 and dtypes.get(name) and shape_of(values[name]) is None:
+                shape = [None, Layer(node, weight).outputs, *[None] * (len(weight) - 2)]
+                values[name].type.CopyFrom(helper.make_tensor_type_proto(dtypes[name], shape))
+                learnt.append(name)
+    return inner or bool(learnt)
 
 
 def with_types(model: Model) -> Model:
     """A copy. An op's schema says which values share a dtype, and a weight gives a layer's rank."""
     model = _inferred(model)
-    learnt = _complete(model.proto.graph, opset_of(model.proto), {}, {})
+    learnt = _complete(model.proto.graph, opset_of(model.proto), ChainMap(), ChainMap())
     return _inferred(model) if learnt else model
 
 

@@ -8,12 +8,13 @@ from selfgate import sites as public
 from selfgate._core.adapters import Site, describe
 from selfgate.onnx.data import Feed, Images, Shapes
 from selfgate.onnx.editor import name_every_node
-from selfgate.onnx.feeds import facts_of, feeds_for
+from selfgate.onnx.feeds import check_options, facts_of, feeds_for
 from selfgate.onnx.files import Source, load
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.runtime import Profile, Session, profile
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
+from selfgate.refusals import is_refusal
 
 
 def site_name(scope: Scope, site: Site) -> str:
@@ -59,6 +60,9 @@ def inspect(
     run: bool = True,
 ) -> dict[str, Any]:
     """Lists each activation site. With `run`, also its shape and share of the run time."""
+    check_options(data, images)
+    if not run and (data is not None or shapes):
+        raise ValueError("--data and --shape are for running the model, so not for --no-run")
     chosen, prepared = load_target(target), prepare(load(model))
     known = name_every_node(prepared)
     times: Profile = {}
@@ -69,7 +73,7 @@ def inspect(
             feeds = feeds_for(Session(prepared), data, shapes, images)
             times = profile(prepared, feeds[0])
     except ValueError as error:
-        if data is not None or shapes:
+        if data is not None or shapes or not is_refusal(error):
             raise
         not_run = " ".join(str(error).split())
     sites = [

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,6 +12,8 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper, shape_inference, v
 from selfgate.onnx.files import Model
 from selfgate.onnx.inference import with_types
 from selfgate.onnx.protos import (
+    CLIP_TAKES_INPUTS,
+    RESIZE_NAMES_ITS_GRID,
     all_graphs,
     attributes_of,
     op_of,
@@ -21,16 +24,15 @@ from selfgate.onnx.protos import (
 
 # Before this, every initializer had to be listed as an input too.
 IR_WITH_PLAIN_INITIALIZERS = 4
-RESIZE_NAMES_ITS_GRID = 11
 # What FusedConv's `activation_params` stand for.
 FUSED_PARAMETERS = {"LeakyRelu": ["alpha"], "HardSigmoid": ["alpha", "beta"], "Clip": []}
 
 
-def _split(node: NodeProto, graph: GraphProto, opset: int) -> list[NodeProto]:
+def _split(node: NodeProto, opset: int) -> list[NodeProto]:
     """An op that holds an activation, as its parts."""
     op, inputs, parts = op_of(node), list(node.input), list[NodeProto]()
 
-    def add(kind: str, *operands: str, **attributes: object) -> str:
+    def add(kind: str, *operands: str, **attributes: Any) -> str:
         name = f"{node.output[0]}/{kind}_{len(parts)}"
         parts.append(helper.make_node(kind, operands, [name], name, **attributes))
         return name
@@ -50,11 +52,11 @@ def _split(node: NodeProto, graph: GraphProto, opset: int) -> list[NodeProto]:
             return [node]
         y = add(node.op_type.removeprefix("Fused"), *inputs[:3], **attributes)
         y = add("Add", y, inputs[3]) if any(inputs[3:]) else y
-        if kind == "Clip" and opset < RESIZE_NAMES_ITS_GRID:
+        if kind == "Clip" and opset < CLIP_TAKES_INPUTS:
             add(kind, y, min=numbers[0], max=numbers[1])
         else:
             bounds = [
-                add("Constant", value=numpy_helper.from_array(np.float32(each)))
+                add("Constant", value=numpy_helper.from_array(np.array(each, np.float32)))
                 for each in numbers
                 if kind == "Clip"
             ]
@@ -93,7 +95,7 @@ def prepare(model: Model) -> Model:
     for graph in reversed(list(all_graphs(proto.graph))):
         _densify(model, graph)
         if any(map(_is_compound, graph.node)):
-            parts = (_split(node, graph, opset_of(proto)) for node in graph.node)
+            parts = (_split(node, opset_of(proto)) for node in graph.node)
             replace_all(graph.node, [part for each in parts for part in each])
     weights = {tensor.name for tensor in proto.graph.initializer}
     replace_all(proto.graph.input, [each for each in proto.graph.input if each.name not in weights])

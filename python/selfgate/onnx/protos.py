@@ -6,6 +6,10 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
+# Opsets.
+CLIP_TAKES_INPUTS = 11
+RESIZE_NAMES_ITS_GRID = 11
+
 
 def op_of(node: NodeProto) -> str:
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
@@ -29,7 +33,8 @@ def shape_of(value: ValueInfoProto) -> list[int | None] | None:
 
 
 def subgraphs_of(node: NodeProto) -> list[GraphProto]:
-    return [each.g for each in node.attribute if each.type == each.GRAPH]
+    attributes = node.attribute  # Most nodes have none, and iterating is slow even then.
+    return [each.g for each in attributes if each.type == each.GRAPH] if attributes else []
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
@@ -39,21 +44,25 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
             yield from all_graphs(inner)
 
 
+def function_graphs(model: ModelProto) -> list[GraphProto]:
+    return [inner for body in model.functions for node in body.node for inner in subgraphs_of(node)]
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    bodies = [
-        inner for body in model.functions for node in body.node for inner in subgraphs_of(node)
+    graphs = [
+        each for graph in (model.graph, *function_graphs(model)) for each in all_graphs(graph)
     ]
-    graphs = [each for graph in (model.graph, *bodies) for each in all_graphs(graph)]
     for graph in graphs:
         yield from graph.initializer
     for owner in (*graphs, *model.functions):
         for node in owner.node:
-            yield from (each.t for each in node.attribute if each.type == each.TENSOR)
+            if node.attribute:
+                yield from (each.t for each in node.attribute if each.type == each.TENSOR)
 
 
 def reads(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
-    names = list(node.input)
+    names = node.input[:]
     for inner in subgraphs_of(node):
         names += reads_of(inner)
     return names

@@ -13,7 +13,7 @@ from selfgate.onnx.optimization import rewritten
 from selfgate.onnx.prepare import restore_interface
 from selfgate.onnx.quantizable import quantizable
 from selfgate.onnx.quantizer import Quantizer, run_quantizer
-from selfgate.onnx.runtime import Session, milliseconds
+from selfgate.onnx.runtime import CannotRun, Session, milliseconds
 from selfgate.onnx.target import load_target
 from selfgate.swapping import REPORTING, Attempt, most_within, require_budget, summary, worst_error
 from selfgate.terminal import progress
@@ -74,7 +74,7 @@ def quantize(
         require_budget(measured["selfgate"], budget)
         models = {"selfgate": written, "optimized float": rewritten(original, chosen)[0]}
         # The defaults hold every sample's tensors in memory, and fail on some models.
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(CannotRun):
             defaults = run_quantizer(original, holdout.fitting[: 4 * SEARCH_SAMPLES])
             measured["quantizer's defaults"] = holdout.measure(defaults, REPORTING)
             models["quantizer's defaults"] = defaults

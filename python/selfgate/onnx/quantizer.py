@@ -20,7 +20,7 @@ from selfgate.onnx.data import Feed
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.files import Model
 from selfgate.onnx.protos import replace_all, sort_nodes
-from selfgate.onnx.runtime import ALL_THREADS, Session
+from selfgate.onnx.runtime import ALL_THREADS, CannotRun, Session, silence_logs
 from selfgate.onnx.target import Target
 from selfgate.onnx.translate import Scope
 from selfgate.terminal import progress
@@ -47,6 +47,7 @@ def _sums_saturate() -> bool:
 
 
 def run_quantizer(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
+    silence_logs()
     logging.disable(logging.WARNING)  # It advises a preprocessing step on every call.
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -56,7 +57,7 @@ def run_quantizer(model: Model, feeds: Iterable[Feed], **options: Any) -> Model:
             sort_nodes(proto.graph)  # It overlooks what subgraphs read.
             return replace(model, proto=proto)
     except Exception as error:  # Its exceptions share no narrower base.
-        raise ValueError(f"ONNX Runtime's quantizer failed: {error}") from None
+        raise CannotRun(f"ONNX Runtime's quantizer failed: {error}") from None
     finally:
         logging.disable(logging.NOTSET)
 

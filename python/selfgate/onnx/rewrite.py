@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from selfgate._core.adapters import Fold, Line, Site
 from selfgate.onnx.editor import Editor, Names, broadcastable
 from selfgate.onnx.files import Model
 from selfgate.onnx.prepare import with_opset
-from selfgate.onnx.protos import opset_of
+from selfgate.onnx.protos import RESIZE_NAMES_ITS_GRID, attributes_of, opset_of
 from selfgate.onnx.target import Target
 from selfgate.onnx.translate import Scope, scopes_of
 
@@ -22,14 +23,27 @@ def _plan(scope: Scope, target: Target, opset: int) -> list[tuple[Site, int]]:
     return [(site, index) for site, index in zip(scope.sites, chosen, strict=True) if index >= 0]
 
 
+def _may_shrink(scopes: Sequence[Scope]) -> bool:
+    """The first Resize picks its nearest pixel in one way when it grows and in another when it
+    shrinks, which no later one does."""
+    return any(
+        node.input[1] not in scope.tensors or scope.array(node.input[1]).min() < 1
+        for scope in scopes
+        if opset_of(scope.model.proto) < RESIZE_NAMES_ITS_GRID
+        for node in scope.nodes
+        if node.op_type == "Resize" and attributes_of(node).get("mode") != b"linear"
+    )
+
+
 def raise_opset(model: Model, target: Target, changes: Changes) -> Model:
     """As far as the target's best spellings need, if ONNX can convert the model."""
     now = opset_of(model.proto)
     if target.raises_opset_to <= now:
         return model
-    plans = [_plan(scope, target, target.raises_opset_to) for scope in scopes_of(model)]
+    scopes = list(scopes_of(model))
+    plans = [_plan(scope, target, target.raises_opset_to) for scope in scopes]
     needed = max((target.versions[index] for plan in plans for _, index in plan), default=0)
-    raised = with_opset(model, needed) if needed > now else None
+    raised = with_opset(model, needed) if needed > now and not _may_shrink(scopes) else None
     if raised:
         changes[f"opset {now} → {needed}"] += 1
     return raised or model

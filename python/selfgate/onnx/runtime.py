@@ -21,6 +21,10 @@ ALL_THREADS = 0
 Profile = dict[str, tuple[float, list[int | None] | None]]
 
 
+class CannotRun(ValueError):
+    """The runtime refuses the model, or this input."""
+
+
 def silence_logs() -> None:
     """In the whole process. The quantizer's own sessions print a model's names unescaped."""
     ort.set_default_logger_severity(FATAL_ONLY)
@@ -31,7 +35,7 @@ def _explained(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Its exceptions share no narrower base.
-        raise ValueError(f"ONNX Runtime cannot {action}: {error}") from None
+        raise CannotRun(f"ONNX Runtime cannot {action}: {error}") from None
 
 
 class Session:

@@ -69,13 +69,12 @@ class Scope:
         self.layers: dict[int, Layer] = {}
         self.escaping = {output.name for output in proto.output}
         self._numbers: dict[str, int] = {}
-        self._dtypes: dict[str, int] = {}
         self._moves: dict[object, int] = {}
         self._uses = Counter(name for node in self.nodes for name in node.input)
 
         # A subgraph's input may hide an outer name.
         inputs = {each.name for each in proto.input}
-        if not inputs.isdisjoint(self.tensors):
+        if any(name in self.tensors for name in inputs):
             visible = {name: each for name, each in self.tensors.items() if name not in inputs}
             self.tensors = ChainMap({}, visible)
         self.tensors.update(
@@ -84,6 +83,11 @@ class Scope:
         self.types.update(
             {each.name: each for each in (*proto.input, *proto.value_info, *proto.output)}
         )
+        self._dtypes = {
+            name: each.type.tensor_type.elem_type
+            for name, each in self.types.maps[0].items()
+            if name not in self.tensors.maps[0]
+        }
         for index, node in enumerate(self.nodes):
             self._translate(index, node)
             if node.attribute and subgraphs_of(node):

@@ -49,7 +49,7 @@ class Function(NamedTuple):
         return FORMULAS[self.name](x, *self.parameters)
 
 
-@assume_constant_result
+@assume_constant_result  # type: ignore[untyped-decorator]
 def _describe(name: str) -> tuple[str, tuple[str, ...], tuple[float, ...]]:
     f = selfgate.Activation(name)
     return f.name, tuple(f.parameters), tuple(f.parameters.values())
