@@ -307,7 +307,7 @@ def test_sequences_in_and_out(model_path, out):
 
 def test_a_sequence_across_a_layer(model_path, out, rng):
     body = f"""{SILU} q = SequenceConstruct(m, x) g = Gemm(m, w) h = Gemm(g, w)
-        f = SequenceAt(q, first) y = Add(f, h)"""
+        f = SequenceAt(q, first) t = Add(f, h) y = Gemm(t, w)"""
     model = onnx.load(write(model_path, body, **ROWS, w=rng.normal(size=(8, 8)) / 3))
     model.graph.initializer.append(numpy_helper.from_array(np.int64(0), "first"))
     onnx.save(model, model_path)

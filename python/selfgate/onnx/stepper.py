@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx import ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, helper
 
 from selfgate.npy import Array
 from selfgate.onnx.data import Feed
 from selfgate.onnx.protos import reads
 from selfgate.onnx.runtime import ALL_THREADS, Session
 from selfgate.onnx.translate import Scope
+
+
+def _declared(name: str, value: Array | list[Array]) -> ValueInfoProto:
+    if isinstance(value, list):
+        dtype = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else TensorProto.FLOAT
+        return helper.make_tensor_sequence_value_info(name, dtype, None)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
 
 
 class Stepper:
@@ -39,13 +46,7 @@ class Stepper:
         if outputs:
             used = {name for node in nodes for name in reads(node)}
             inputs = sorted(used & self._values[0].keys())
-            kinds = (
-                helper.np_dtype_to_tensor_dtype(self._values[0][name].dtype) for name in inputs
-            )
-            declared = [
-                helper.make_tensor_value_info(name, kind, None)
-                for name, kind in zip(inputs, kinds, strict=True)
-            ]
+            declared = [_declared(name, self._values[0][name]) for name in inputs]
             graph = helper.make_graph(
                 nodes, "stretch", declared, [ValueInfoProto(name=name) for name in outputs]
             )
