@@ -463,3 +463,40 @@ def test_a_traced_swap_follows_later_changes_and_compiles(x):
     swapped.cfg.k = 3.0
     for each in (swapped, compiled):
         assert_close(each(x), model.conv(x).relu() * 3 + x.flip(0))
+
+
+def test_explain_tells_the_sites_of_one_forward_apart(x):
+    model = unit(lambda m, x: (y := block(m, x)) * torch.sigmoid(1.702 * y))
+    assert details(sgt.accelerate(model, x)) == [FUSED, "on the kernel"]
+
+
+def test_it_works_in_inference_mode(x):
+    model = unit(block).eval()
+    with torch.inference_mode():
+        fast = sgt.accelerate(model, x)
+        assert details(fast) == [FUSED]
+        assert_close(fast(x), model(x))
+
+
+def test_a_graph_module_keeps_its_class(x):
+    model = torch.fx.symbolic_trace(nn.Sequential(nn.BatchNorm2d(4), nn.Mish()))
+    fast = sgt.accelerate(model, x)
+    assert details(fast) == ["on the kernel"]
+    follows(copy.deepcopy(fast), model, x)
+
+
+def test_selfgates_own_module_is_fused_with_its_norm(x):
+    model = nn.Sequential(Net(lambda m, x: x.flip(0)), nn.BatchNorm2d(4), sgt.Mish())
+    fast = sgt.accelerate(model, x)
+    follows(fast, model, x)
+    assert kernels_in(fast, x) == ["NormActivateBackward"]
+
+
+def test_a_patch_of_the_class_that_a_module_has_now(x, monkeypatch):
+    fast = sgt.accelerate(unit(lambda m, x: block(m, x) * type(m).scale).eval(), x)
+    before = fast(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(fast), "scale", 3.0)
+        assert_close(fast(x), 3 * before)
+    monkeypatch.setattr(type(fast.act), "forward", lambda _, x: x)
+    assert_close(fast(x), fast.bn(fast.conv(x)))

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import fx, nn
+from torch.nn.utils import parametrize
 
 from selfgate._core.adapters import Fusion
 from selfgate.terminal import show_table
-from selfgate.torch import explaining, functional, genuine, modules, rewriting
+from selfgate.torch import explaining, genuine, modules, rewriting
 from selfgate.torch.checking import Check
 from selfgate.torch.explaining import Outcome as Outcome  # Stored pickles name it here.
 from selfgate.torch.explaining import explain as explain
@@ -33,7 +34,6 @@ from selfgate.torch.wrappers import network_of
 
 # They cannot be traced, but are known to do nothing with the function that they hold but call it.
 HOLDERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
-_GELU = torch._C._nn.gelu
 _NOT_EXACT = (
     "it spans modules, depends on parameters or buffers, has hooks or in-place writes beside it, "
     "or has another derivative at a kink"
@@ -144,7 +144,8 @@ class Planner:
                     if each.module in self._opaque:
                         break
         name = seen.sites[number].activation
-        alike = [k for k in self._visible[seen].get(call, ()) if seen.sites[k].activation == name]
+        inside = self._visible[seen].get(call, ())
+        alike = [k for k in inside if explaining.are_alike(seen.sites[k].activation, name)]
         return (alike.index(number), len(alike)) if number in alike else (0, -1)
 
     def _change(self, call: Call, elements: int) -> Change:
@@ -156,9 +157,11 @@ class Planner:
         module, kind = call.module, type(call.module)
         if hasattr(kind, "_selfgate_base") or kind.__module__ == modules.__name__:
             return Change(failure="selfgate has changed this module already")
-        if _holds_gelu(module):
+        if isinstance(module, fx.GraphModule) or parametrize.is_parametrized(module):
+            return Change(failure=f"PyTorch manages the class of this {kind.__name__} itself")
+        if held := _held_function(module):
             hold = partial(vars(module).__setitem__, "activation")
-            return Change(partial(hold, functional.gelu), partial(hold, _GELU))
+            return Change(partial(hold, explaining.STAND_INS[held]), partial(hold, held))
         recipe = Recipe(
             Fuse(elements), call.args, call.kwargs, pointwise_children(module, self._opaque)
         )
@@ -173,11 +176,11 @@ class Planner:
         )
 
 
-def _holds_gelu(module: nn.Module) -> bool:
+def _held_function(module: nn.Module) -> Any:
+    kind, held = type(module), vars(module).get("activation")
+    is_known = kind in HOLDERS and genuine.home_of(genuine.forward_of(module)) == kind.__module__
     return (
-        type(module) in HOLDERS
-        and genuine.home_of(genuine.forward_of(module)) == type(module).__module__
-        and vars(module).get("activation") is _GELU
+        held if is_known and genuine.is_operation(held) and held in explaining.STAND_INS else None
     )
 
 
@@ -207,8 +210,8 @@ def _start_afresh(model: nn.Module) -> None:
         own = vars(module)
         if "_selfgate_recipe" in own and own["_selfgate_recipe"].edit.keeps_function:
             rewriting.uninstall(module)
-        elif explaining.POSITIONS in own and own.get("activation") is functional.gelu:
-            own["activation"] = _GELU
+        elif explaining.POSITIONS in own and (held := explaining.held_stand_in(module)):
+            own["activation"] = held
         for name in (explaining.POSITIONS, explaining.OUTCOMES, explaining.PATHS):
             own.pop(name, None)
 

@@ -28,7 +28,7 @@ _KNOWN_BY_IDENTITY = (
     types.BuiltinFunctionType,
     property,
 )
-_SLOTS = (types.MemberDescriptorType, type(namedtuple("Record", "field").field))
+_SLOTS = (types.MemberDescriptorType, type(vars(namedtuple("Record", "field"))["field"]))
 _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _LOOKUPS = {
     kind.__getattribute__

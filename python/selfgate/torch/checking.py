@@ -34,7 +34,11 @@ VARIANTS = (
     (INFERENCE, -1.0, False),
     (Mode(True, True), -1.0, False),
 )
-MOST_CONTROLS = 4
+# Each control's nudge, as a multiple of the usual one. Those of a pair go opposite ways.
+CONTROLS = (1, -1, 1, -1)
+# A value next to a kink may round to its other side, which moves gradients by a whole step. Only a
+# wider nudge is sure to carry that same value across.
+CONTROLS_OF_GRADIENTS = (*CONTROLS, 8, -8, 32, -32)
 # Added to every value, as a channel far out in a tail holds only what did not underflow.
 UNDERFLOW = 1e-18
 SAMPLE = 512  # Values kept of each parameter's gradient, which would else be a second copy of it.
@@ -48,7 +52,8 @@ _ROUNDING = {
 class _Nudged(TorchFunctionMode):
     """Rounds another way, unseen by autograd."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, number: int) -> None:
+        self._multiple, seed = CONTROLS_OF_GRADIENTS[number], number // 2
         self._generator = lru_cache(lambda device: torch.Generator(device).manual_seed(seed))
 
     def __torch_function__(
@@ -62,9 +67,10 @@ class _Nudged(TorchFunctionMode):
             and y.layout is torch.strided
             and not (y.is_nested or y.is_meta)
         ):
-            nudge = nudge_of(torch.finfo(y.dtype).eps)
-            factors = torch.empty_like(y, dtype=torch.promote_types(y.dtype, torch.float32))
-            y.data.mul_(factors.uniform_(1 - nudge, 1 + nudge, generator=self._generator(y.device)))
+            nudge = nudge_of(torch.finfo(y.dtype).eps) * self._multiple
+            noise = torch.empty_like(y, dtype=torch.promote_types(y.dtype, torch.float32))
+            noise.uniform_(-1, 1, generator=self._generator(y.device))
+            y.data.mul_(noise.mul_(nudge).add_(1))
         return y
 
 
@@ -101,14 +107,20 @@ def _pooled(kind: str, samples: Iterable[tuple[str, Tensor]]) -> Results:
 
 def _gradients(model: nn.Module, inputs: list[Tensor], outputs: list[Tensor]) -> Results:
     outputs = [y for y in outputs if y.requires_grad and not y.is_nested]
-    named = {name: x for name, x in model.named_parameters() if x.requires_grad and x.numel()}
-    samples: dict[str, Tensor] = {}
+    named = {
+        name: x
+        for name, x in model.named_parameters()
+        if x.requires_grad and x.numel() and x.layout is torch.strided
+    }
+    # Made beforehand: small blocks that outlive the gradients would keep their memory from reuse.
+    samples = {name: _sample(x).zero_() for name, x in named.items()}
+    zeros = {name: x.new_zeros(()).expand_as(x) for name, x in named.items()}
 
     def keep_sample(name: str, gradient: Tensor | None) -> Tensor | None:
         if gradient is None or gradient.layout is not torch.strided:
             return None
-        samples[name] = _sample(gradient)
-        return gradient.new_zeros(()).expand_as(gradient)
+        samples[name].copy_(_sample(gradient))
+        return zeros[name]
 
     if not outputs or not (inputs or named):
         return {}
@@ -120,8 +132,12 @@ def _gradients(model: nn.Module, inputs: list[Tensor], outputs: list[Tensor]) ->
         found = torch.autograd.grad(outputs, [*inputs, *named.values()], weights, allow_unused=True)
     of_inputs = enumerate(found[: len(inputs)])
     return {f"gradient of input {k}": x for k, x in of_inputs if x is not None} | _pooled(
-        "gradients", sorted(samples.items())
+        "gradients", samples.items()
     )
+
+
+def _most_controls(name: str) -> int:
+    return len(CONTROLS_OF_GRADIENTS if name.startswith("gradient") else CONTROLS)
 
 
 @dataclass
@@ -143,6 +159,8 @@ class Check:
         has_floats = any(x.is_floating_point() for x in tensors_in(arguments_of(example)))
         plans = [(mode, 1.0, False) for mode in epsilons]
         plans += [plan for plan in VARIANTS if has_floats and plan[0] in epsilons]
+        if torch.is_inference_mode_enabled():
+            plans = [plan for plan in plans if not plan[0].gradients]
         self._trials = [trial for plan in plans for trial in self._prepare(*plan)]
 
     def _prepare(self, mode: Mode, factor: float, extreme: bool) -> Iterator[_Trial]:
@@ -191,7 +209,7 @@ class Check:
             return False
         own = torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
         fidelity = Fidelity(own and max(own, self._epsilons[trial.mode]))
-        controls = (control[name] for control in trial.controls if name in control)
+        controls = (each[name] for each in trial.controls[: _most_controls(name)] if name in each)
         first, second, *rest = (
             np.asarray(x.to("cpu", torch.float64).contiguous().numpy() + UNDERFLOW)
             for x in (wanted, got, *controls)
@@ -207,7 +225,7 @@ class Check:
             if results is None or results.keys() != trial.reference.keys():
                 return False
             while results := {k: x for k, x in results.items() if self._differs(trial, k, x)}:
-                if len(trial.controls) == MOST_CONTROLS:
+                if len(trial.controls) >= min(map(_most_controls, results)):
                     return False
                 trial.controls.append(self._run(trial, _Nudged(len(trial.controls))) or {})
         return True

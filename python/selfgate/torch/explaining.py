@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from selfgate._core import has_cuda
@@ -14,6 +15,7 @@ from selfgate.torch.fusing import GATED, PLAIN, WITH_NORM
 OUTCOMES, PATHS, DEVICE = "_selfgate_outcomes", "_selfgate_paths", "_selfgate_device"
 # On a changed module: for each site, which one it is among how many of its kind in the forward.
 POSITIONS = "_selfgate_positions"
+STAND_INS = {F.silu: functional.silu, F.gelu: functional.gelu, F.mish: functional.mish}
 _BEST_FIRST = (WITH_NORM, GATED, PLAIN, "")
 
 
@@ -24,12 +26,23 @@ class Outcome(NamedTuple):
     detail: str  # How it was changed, or why it was not.
 
 
+def held_stand_in(module: nn.Module) -> Any:
+    """The function of PyTorch's that a transformer layer held, if it now holds selfgate's."""
+    held = vars(module).get("activation")
+    return next((theirs for theirs, ours in STAND_INS.items() if held is ours), None)
+
+
+def are_alike(a: str, b: str) -> bool:
+    """A SiLU becomes a Swish as its beta is learnt."""
+    return a == b or {a, b} == {"silu", "swish"}
+
+
 def kind_in(variant: Any, activation: str, position: tuple[int, int]) -> str:
     """What a trace made of a site. If it has other sites than were seen, the least that it made."""
     kinds = [
         kind
         for name, kind in zip(variant.activations, variant.changes, strict=True)
-        if name == activation or {name, activation} <= {"silu", "swish"}
+        if are_alike(name, activation)
     ]
     index, count = position
     return kinds[index] if len(kinds) == count else max(kinds, key=_BEST_FIRST.index, default="")
@@ -41,7 +54,7 @@ def _states(module: nn.Module, outcome: Outcome) -> Iterator[tuple[bool, str]]:
     recipe = own.get("_selfgate_recipe")
     if "forward" in own:
         yield False, f"the forward of {name} was replaced"
-    elif recipe is None and own.get("activation") is functional.gelu:
+    elif recipe is None and held_stand_in(module):
         yield True, PLAIN
     elif recipe is None or not recipe.edit.keeps_function:
         yield False, f"{name} has changed since"

@@ -70,14 +70,25 @@ def original_class(module: Any) -> Any:
     return type(module).__dict__.get("_selfgate_base", type(module))
 
 
-def forward_of(module: nn.Module) -> Callable[..., Any] | None:
+def forward_of(module: Any) -> Callable[..., Any] | None:
     """The function of its class that says what it computes, if one does."""
     own = module.__dict__
     if "forward" in own or (
         "_selfgate_recipe" in own and not own["_selfgate_recipe"].edit.keeps_function
     ):
         return None
-    return original_class(module).forward
+    kind = original_class(module)
+    if kind is not type(module) and type(module).forward is not type(module)._selfgate_forward:
+        return None
+    return kind.forward
+
+
+def has_patched_subclass(module: nn.Module) -> bool:
+    """Whether something was set on the class that selfgate gave it."""
+    return original_class(module) is not type(module) and any(
+        name != "forward" and not name.startswith(("__", "_selfgate", "_abc"))
+        for name in vars(type(module))
+    )
 
 
 def bare_forward_of(module: nn.Module) -> Callable[..., Any] | None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, fx, nn
+from torch._compile import _disable_dynamo
 
 from selfgate.torch import modules
 from selfgate.torch.guards import is_same
@@ -150,7 +151,7 @@ def _retrace(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[st
     return variant
 
 
-_retrace_outside_compiler = torch._disable_dynamo(_retrace)
+_retrace_outside_compiler = _disable_dynamo(_retrace)
 
 
 def _run(module: Any, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -199,6 +200,7 @@ def _subclass(base: Any) -> Any:
         "__reduce_ex__": reduce,
         "__setstate__": restore,
         "_selfgate_base": base,
+        "_selfgate_forward": forward,
     }
     parent = NAMESAKES.get(base, base)
     return type(base)(base.__name__, (parent,), members | {"__module__": base.__module__})

@@ -21,7 +21,7 @@ from torch._jit_internal import is_scripting
 from torch.jit._trace import is_tracing
 
 from selfgate import graphs
-from selfgate.torch import calls, dispatch, genuine, native
+from selfgate.torch import calls, dispatch, functional, genuine, native
 from selfgate.torch.auditing import Auditor, Bound
 from selfgate.torch.bytecode import OUT_OF_PLACE
 from selfgate.torch.bytecode import TraceError as TraceError
@@ -89,7 +89,7 @@ class _Tracer(Auditor):
         self._root, self._inline, self._heeds_hooks = root, inline, heeds_hooks
         self._paths = {id(child): path for path, child in root.named_modules()}
         # What only a child with a way back to its parent could change.
-        self._settings = {id(each) for each in (root, math, np, torch)}
+        self._settings = {id(each) for each in (root, math, np, torch, functional.PRESETS)}
         self._settings |= {id(child._modules) for child in root.modules()}
         self.guards.add("{}", [root], self.test_for(root), "its class")
         if heeds_hooks:
@@ -210,11 +210,13 @@ class _Tracer(Auditor):
         return super().is_subclass(value, kind)
 
     def type_of(self, value: Any) -> type:
-        if isinstance(value, nn.Module):
-            return self.read(
-                genuine.original_class(value), "a type", "{}", genuine.original_class(value)
-            )
-        return super().type_of(value)
+        if not isinstance(value, nn.Module):
+            return super().type_of(value)
+        is_patched = genuine.has_patched_subclass
+        if self.read(is_patched(value), "a class", "{}({})", is_patched, value):
+            raise TraceError("it reads a class that was patched after selfgate made it")
+        kind = genuine.original_class(value)
+        return self.read(kind, "a class", "{}", kind)
 
     def unpack(self, value: Any, count: int) -> list[Any]:
         if not self.is_symbolic(value):
