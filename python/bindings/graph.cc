@@ -22,6 +22,7 @@ void BindOps(nb::module_& module) {
   nb::enum_<Op>(module, "Op")
       .value("OPAQUE", Op::kOpaque)
       .value("BLEND", Op::kBlend)
+      .value("STEP", Op::kStep)
       .value("NORM", Op::kNorm)
       .value("IDENTITY", Op::kIdentity)
       .value("MOVE", Op::kMove)

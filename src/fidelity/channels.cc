@@ -64,6 +64,7 @@ void Channels::Add(const Slices& batch, double tolerance, bool extreme) {
         channel.scale.Add(seen.scale);
         channel.noise.Add(seen.noise);
         channel.total.Merge(seen);
+        channel.is_typical = true;
       }
       const double noise = std::max(seen.noise, seen.draws < kDrawsToStandAlone ? shared_noise : 0);
       const bool explained = seen.error <= tolerance * seen.scale + kNoiseMargin * noise;
@@ -71,6 +72,7 @@ void Channels::Add(const Slices& batch, double tolerance, bool extreme) {
       channel.excess = seen.error / tolerance;
       channel.excess_error = seen.error;
       channel.excess_tolerance = tolerance;
+      channel.excess_is_extreme = extreme;
     }
   }
 }
@@ -93,7 +95,10 @@ std::optional<std::string> Channels::Differing() const {
       if (!(channel.excess_error / allowed > worst_ratio)) continue;
       worst_ratio = channel.excess_error / allowed;
       worst = Concat(Place(axis, index, channels.size()), " is off by ", std::setprecision(3),
-                     channel.excess_error, ", at a typical size of ", channel.scale.Value());
+                     channel.excess_error);
+      *worst += channel.excess_is_extreme ? " on input of another scale or size"
+                                          : Concat(", at a typical size of ", std::setprecision(3),
+                                                   channel.scale.Value());
     }
   }
   return worst;
@@ -103,7 +108,7 @@ std::optional<std::string> Channels::NeverCompared() const {
   for (size_t axis = 0; axis < axes_.size(); ++axis) {
     const std::vector<Channel>& channels = axes_[axis];
     for (size_t index = 0; index < channels.size(); ++index) {
-      if (channels[index].total.compared == 0)
+      if (channels[index].is_typical && channels[index].total.compared == 0)
         return Place(axis, index, channels.size()) + " is NaN in both, on every input";
     }
   }

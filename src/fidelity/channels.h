@@ -59,6 +59,8 @@ class Channels {
     double excess = 0;
     double excess_error = 0;
     double excess_tolerance = 0;
+    bool excess_is_extreme = false;
+    bool is_typical = false;  // An ordinary batch has had it.
   };
 
   std::vector<std::vector<Channel>> axes_;

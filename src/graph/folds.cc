@@ -34,6 +34,7 @@ bool Cancels(double shift, double epsilon) {
 // Whether the steps, each of which feeds the next, do something that one line would not.
 bool NeedsItsSteps(const Graph& graph, std::span<const int> steps, Exposure exposure) {
   constexpr double kLargestEpsilon = 1e-3;
+  if (exposure == Exposure::kStepped) return true;
   Line rest;  // From the current step's output to the end.
   for (size_t k = steps.size(); k-- > 0;) {
     const Line step = graph.AsLine(steps[k]).value_or(Line{});
@@ -103,7 +104,7 @@ std::vector<int64_t> ImageChannels(const Graph& graph) {
 
 std::vector<Fold> PlanFolds(const Graph& graph, std::span<const Site> sites, const Target& target,
                             const GainOf& gain_of) {
-  const std::vector<Exposure> exposures = ExposuresOf(graph);
+  const std::vector<Exposure> exposures = ExposuresOf(graph, sites);
   std::vector<bool> taken(graph.size());
   for (const Site& site : sites) {
     for (const int id : site.nodes) taken[id] = !site.IsWrapped();

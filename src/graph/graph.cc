@@ -32,7 +32,7 @@ void Check(const Node& node, int size) {
     if (input < 0 || input >= size)
       Fail(SELFGATE_BAD_ARGUMENT, "node ", size, " uses node ", input);
   }
-  const bool fits = node.op == Op::kOpaque || node.op == Op::kBlend ||
+  const bool fits = node.op == Op::kOpaque || node.op == Op::kBlend || node.op == Op::kStep ||
                     (node.op == Op::kConstant ? !node.constant.values.empty() && node.inputs.empty()
                                               : node.inputs.size() == Arity(node.op));
   if (!fits)

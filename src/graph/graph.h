@@ -16,6 +16,7 @@ enum class Op {
   kLinear,  // A convolution or a matrix product with constant weights.
   kNorm,    // A normalisation that its input's statistics may take part in.
   kBlend,   // Gathers or averages elements within their channels, as pools and concatenation do.
+  kStep,    // Jumps at some values, as Floor and a cast to an integer do.
   // The rest work on each element by itself.
   kIdentity,
   kMove,   // Moves elements about, as a transpose does.
@@ -74,7 +75,7 @@ struct Node {
   // The framework's name for the operation. Where that took several nodes, only the last has it,
   // and the framework has no value for the others.
   std::string label;
-  double epsilon = 0x1p-23;  // Of the dtype.
+  double epsilon = 0x1p-23;  // Of the dtype. An opaque node that gives no floats has 0.
   bool escapes = false;      // Something outside the graph sees it.
   // Its dtype is unknown, or its constant may broadcast the variable to a larger shape.
   bool uncertain = false;

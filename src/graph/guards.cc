@@ -5,6 +5,7 @@
 
 #include "api/elementwise.h"
 #include "graph/swaps.h"
+#include "math/activations.h"
 
 namespace selfgate::graph {
 namespace {
@@ -96,6 +97,21 @@ bool IsSingularIn(const Graph& graph, int user, int id) {
          (node.op == Op::kDiv && node.inputs[1] == id);
 }
 
+// The exposure that a node gives its inputs, by its own.
+Exposure Through(const Graph& graph, int id, Exposure own) {
+  const Node& node = graph[id];
+  if (node.op == Op::kNorm) return Exposure::kAbsorbed;
+  if (node.op == Op::kLinear) return own == Exposure::kMagnified ? own : Exposure::kAbsorbed;
+  // An op that gives a shape or an index has no epsilon.
+  if (node.op == Op::kOpaque)
+    return node.epsilon > 0 ? std::max(own, Exposure::kSeen) : Exposure::kSeen;
+  const bool keeps_small_values =
+      graph.AsLine(id) || node.op == Op::kMove || IsBound(node.op) || node.op == Op::kAbs ||
+      node.op == Op::kBlend ||
+      (node.op == Op::kActivation && !math::Activations::kSmooth[node.activation.kind]);
+  return keeps_small_values ? own : std::min(own, Exposure::kSeen);
+}
+
 }  // namespace
 
 Likeness LikenessOf(const Graph& graph, const Region& region, size_t channel, const Fit& fit,
@@ -110,21 +126,22 @@ Likeness LikenessOf(const Graph& graph, const Region& region, size_t channel, co
        AbsorbsNonFinite(graph, region, channel, fit) ? Likeness::kNear : Likeness::kExact});
 }
 
-std::vector<Exposure> ExposuresOf(const Graph& graph) {
+std::vector<Exposure> ExposuresOf(const Graph& graph, std::span<const Site> sites) {
+  std::vector<bool> in_site(graph.size());
+  for (const Site& site : sites) {
+    for (const int id : site.nodes) in_site[id] = true;
+  }
   std::vector<Exposure> exposures(graph.size());
   for (int id = graph.size(); id-- > 0;) {
     Exposure& exposure = exposures[id];
     if (graph[id].escapes) exposure = Exposure::kSeen;
     for (const int user : graph[id].users) {
-      const Node& node = graph[user];
-      if (node.op == Op::kLinear || node.op == Op::kNorm) continue;
-      const bool passes_zero =
-          graph.AsLine(user) || node.op == Op::kMove || IsBound(node.op) || node.op == Op::kAbs ||
-          node.op == Op::kBlend ||
-          (node.op == Op::kActivation && node.activation.kind == SELFGATE_RELU);
-      Exposure own = passes_zero ? exposures[user] : std::min(exposures[user], Exposure::kSeen);
-      if (node.op == Op::kOpaque) own = Exposure::kSeen;
-      exposure = std::max(exposure, IsSingularIn(graph, user, id) ? Exposure::kMagnified : own);
+      const Op op = graph[user].op;
+      const bool compares = (op == Op::kLess || op == Op::kLessEqual) && !in_site[user];
+      const bool steps = op == Op::kStep || op == Op::kRound || compares;
+      exposure =
+          std::max({exposure, steps ? Exposure::kStepped : Through(graph, user, exposures[user]),
+                    IsSingularIn(graph, user, id) ? Exposure::kMagnified : exposure});
     }
   }
   return exposures;

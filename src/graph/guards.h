@@ -4,6 +4,7 @@
 
 #include "graph/match.h"
 #include "graph/region.h"
+#include "graph/sites.h"
 
 namespace selfgate::graph {
 
@@ -22,8 +23,9 @@ enum class Exposure {
   kAbsorbed,   // It is lost among the rounding of the layers that use it.
   kSeen,       // It leaves the graph, or meets an op that the analysis does not know.
   kMagnified,  // It meets a logarithm, a root or a division.
+  kStepped,    // It meets a jump, and whole numbers often lie right on one.
 };
 
-std::vector<Exposure> ExposuresOf(const Graph& graph);
+std::vector<Exposure> ExposuresOf(const Graph& graph, std::span<const Site> sites);
 
 }  // namespace selfgate::graph

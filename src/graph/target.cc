@@ -47,20 +47,26 @@ int Target::Best(const Activation& f, bool per_channel, int version) const {
 
 std::vector<int> PlanSpellings(const Graph& graph, std::span<const Site> sites,
                                const Target& target, int version) {
-  const std::vector<Exposure> exposures = ExposuresOf(graph);
+  const std::vector<Exposure> exposures = ExposuresOf(graph, sites);
   std::vector<int> plan;
   for (const Site& site : sites) {
-    // Spellings differ in how far down they follow a tail, and a logarithm would show it.
-    const bool shows_tail = exposures[site.output] == Exposure::kMagnified &&
-                            math::Activations::kSmooth[site.activation.kind];
-    const int best = site.rounded || !site.exact || shows_tail
+    // Spellings round differently, and differ in how far down they follow a tail.
+    const Exposure exposure = exposures[site.output];
+    const int kind = site.activation.kind;
+    const bool shows = exposure == Exposure::kStepped ||
+                       (exposure == Exposure::kMagnified && math::Activations::kSmooth[kind]);
+    const int best = site.rounded || !site.exact || shows
                          ? kNone
                          : target.Best(site.activation, !site.beta.values.empty(), version);
+    // The tail of a probability or a rate is used for its own sake, by ops of any kind.
+    const bool tail_matters =
+        exposure != Exposure::kAbsorbed && (kind == SELFGATE_SIGMOID || kind == SELFGATE_SOFTPLUS);
     // Runtimes have few operations in f64, so a spelling that runs there is left as it is.
     const bool is_double = graph[site.output].epsilon < 1e-10;
     const bool respell =
-        best != kNone && (!target.Takes(graph, site) ||
-                          (!is_double && IsWorthRespelling(graph, site, target.spellings[best])));
+        best != kNone &&
+        (!target.Takes(graph, site) ||
+         (!is_double && !tail_matters && IsWorthRespelling(graph, site, target.spellings[best])));
     plan.push_back(respell ? best : kNone);
   }
   return plan;

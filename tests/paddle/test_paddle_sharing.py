@@ -16,3 +16,15 @@ def test_a_site_is_named_and_swapped_by_its_caller():
     np.testing.assert_array_equal(swapped(x).numpy(), wanted.numpy())
     repaired = sgp.swap(model, x, "relu", x, where="0")
     assert [site.activation for site in sgp.inspect(repaired, x)] == ["relu", "silu", "silu"]
+
+
+class InPlace(nn.Layer):
+    def forward(self, x):
+        y = x.flip(0)
+        paddle.nn.functional.silu(y, inplace=True)
+        return y.flip(0)
+
+
+def test_a_call_that_works_in_place_goes_on_doing_so():
+    x = paddle.to_tensor([[-1.0, 2.0]])
+    assert sgp.swap(InPlace(), x, "relu")(x).tolist() == [[0, 2]]

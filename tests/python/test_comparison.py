@@ -13,6 +13,9 @@ from onnx_models import ops, write
 from selfgate import eager_swap
 from selfgate._core.adapters import Fidelity, Split, Verdict
 from selfgate.onnx import diff, doctor, inspect, optimization, optimize, quantize, swap
+from selfgate.onnx.files import load
+from selfgate.onnx.runtime import Session
+from selfgate.onnx.trial import Trial
 from torch import nn
 
 ROWS = {"inputs": "float[N,8] x", "outputs": "float[N,8] y"}
@@ -68,7 +71,7 @@ def test_the_two_gelus(depth, model_path, out, tmp_path, rng):
             f'g{k} = Gelu<approximate = "{kind}">(v{k}) v{k + 1} = MatMul(g{k}, w{k})'
             for k in range(depth)
         )
-        write(path, body, "float[N,8] x", f"float[N,8] v{depth}", opset=20, **weights)
+        write(path, body, "float[N,8] x", f"float[N,8] v{depth}", opset=23, **weights)
     assert diff(model_path, out)["first_difference"]["name"] == "v0"
     optimize(out, tmp_path / "spelled.onnx", "portable")
     assert "Gelu" not in ops(tmp_path / "spelled.onnx")
@@ -119,6 +122,88 @@ def test_a_branch_that_cannot_run(model_path, out):
     assert not result["same"] and "then_branch of 'y'" in result["not_compared"][0]
     assert "could not be checked" in optimize(model_path, out)["warnings"][0]
     assert onnx.load(out) == onnx.load(model_path)
+
+
+@pytest.mark.parametrize("opset", [9, 21])
+def test_a_model_that_draws_noise(opset, model_path, out, rng):
+    body = "m = MatMul(x, w) s = Softplus(m) n = RandomNormalLike<scale = 0.1>(s) y = Add(s, n)"
+    weights = rng.normal(size=(8, 8))
+    write(model_path, body, **ROWS, opset=opset, w=weights)
+    assert optimize(model_path, out, "portable")["changes"]
+    assert diff(model_path, out)["same"] and "RandomNormalLike" in ops(out)
+    assert diff(model_path, write(out, body, **ROWS, opset=opset, w=1.001 * weights))["differences"]
+
+
+def test_chance_is_not_rounding(model_path, out):
+    body = "t = Constant<value = bool {1}>() d = Dropout(x, half, t) y = Mul(d, k)"
+    for path, k in ((model_path, 1), (out, 1.1)):
+        write(path, body, **ROWS, half=0.5, k=k)
+    assert "from run to run" in diff(model_path, out)["not_compared"][0]
+
+
+def test_an_input_that_sets_a_size_is_not_magnified(model_path):
+    body = """s = ReduceMax<keepdims = 0>(x) e = Exp(s) r = Range(zero, e, one)
+        t = ReduceSum<keepdims = 0>(r) y = Add(x, t)"""
+    session = Session(load(write(model_path, body, zero=0, one=1)))
+    trial = Trial([{"x": np.float32([-1, 0.1])}]).with_scales(session, made_up=True)
+    assert max(abs(feed["x"]).max() for feed, _ in trial) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("y = Cast<to = 10>(x)", "float16[N]"),
+        ("y = Cast<to = 11>(x)", "double[N]"),
+        ("y = SequenceConstruct(x)", "seq(float[N])"),
+    ],
+)
+def test_another_type(body, kind, model_path, out):
+    write(model_path, "y = Identity(x)")
+    assert (
+        "in place of float32"
+        in diff(model_path, write(out, body, outputs=f"{kind} y"))["differences"][0]
+    )
+
+
+def test_large_integers_and_unused_f16(model_path, out):
+    for path, k in ((model_path, 2**60), (out, 2**60 + 50)):
+        write(path, "y = Add(x, k)", "int64[N] x", "int64[N] y", dtype="i8", k=k)
+    assert diff(model_path, out)["differences"]
+    for path, k in ((model_path, 1), (out, 1.003)):
+        write(path, "u = Constant<value = float16[2] {1, 2}>() y = Mul(x, k)", k=k)
+    assert diff(model_path, out)["differences"]
+
+
+@pytest.mark.parametrize("shape", ["b,s", "b"])
+def test_made_up_ids_span_their_table(shape, model_path, out, rng):
+    table = rng.normal(size=(50, 4))
+    for path, rows in ((model_path, table), (out, table * (np.arange(50) < 2)[:, None])):
+        body = "c = Cast<to = 7>(ids) y = Gather(table, c)"
+        write(path, body, f"int32[{shape}] ids", f"float[{shape},4] y", table=rows)
+    assert diff(model_path, out)["differences"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = ReduceMax(x) y = Sub(x, m)",
+        "s = Constant<value_ints = [1, 8]>() r = Reshape(x, s) m = ReduceMax(r) y = Sub(r, m)",
+    ],
+)
+def test_a_batch_of_two(body, model_path, out, rng):
+    write(model_path, "m = ReduceMax<axes = [1]>(x) y = Sub(x, m)", **ROWS, opset=17)
+    write(out, body, **ROWS, opset=17)
+    for data in (None, rng.normal(size=(4, 8))):
+        assert diff(model_path, out, data)["differences"]
+    write(out, body, "float[1,8] x", "float[1,8] y", opset=17)
+    assert diff(model_path, out)["same"]
+
+
+def test_an_image_that_is_not_square(model_path, out):
+    image = {"inputs": "float[1,1,H,W] x", "outputs": "float[1,1,A,B] y"}
+    write(model_path, "y = Identity(x)", **image)
+    write(out, "t = Transpose<perm = [0, 1, 3, 2]>(x) s = Shape(t) y = Reshape(x, s)", **image)
+    assert diff(model_path, out)["differences"]
 
 
 def test_lost_items_are_error(cli, model_path, out, tmp_path, rng):

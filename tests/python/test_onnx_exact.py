@@ -119,6 +119,26 @@ def test_the_originals_values(body, x, target, model_path, out):
     assert_allclose(run(rewrite(model_path, out, target), x=x), run(model_path, x=x), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "step", ["y = Floor(c)", "i = Cast<to = 7>(c) y = Cast<to = 1>(i)", "y = Round(c)"]
+)
+def test_whole_numbers_stay_on_their_side_of_a_step(step, model_path, out):
+    body = f"a = Sub(x, low) b = Div(a, span) m = Mul(b, bins) c = Abs(m) {step}"
+    write(model_path, body, low=18, span=82, bins=41)
+    x = np.arange(100, dtype="f4")
+    assert_array_equal(run(rewrite(model_path, out), x=x), run(model_path, x=x))
+
+
+@pytest.mark.parametrize(
+    "end",
+    ["t = ReduceSum(s) y = Div(s, t)", "m = MatMul(s, w) y = Log(m)", "y = LpNormalization(s)"],
+)
+def test_a_sigmoids_tail_stays(end, model_path, out):
+    body = f"n = Neg(x) e = Exp(n) a = Add(e, one) s = Div(one, a) {end}"
+    write(model_path, body, "float[2] x", "float[2] y", one=1, w=np.eye(2))
+    assert_array_equal(run(rewrite(model_path, out), x=[-20, -21]), run(model_path, x=[-20, -21]))
+
+
 def test_a_falling_sigmoid_keeps_its_small_values(model_path):
     write(model_path, "e = Exp(x) a = Add(e, one) y = Reciprocal(a)", **K)
     assert inspect(model_path)["sites"][0]["wrapper"] == pytest.approx(

@@ -1,9 +1,8 @@
 """Runs two models side by side, for the core's comparison to judge."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import ml_dtypes
@@ -11,89 +10,79 @@ import numpy as np
 
 from selfgate._core.adapters import Fidelity, Verdict
 from selfgate.npy import Array
-from selfgate.onnx.controls import nudged
 from selfgate.onnx.coverage import Branch, Overlap, forced, has_subgraphs, untaken
-from selfgate.onnx.data import Feed
-from selfgate.onnx.feeds import EXTREME, ORDINARY, runnable, runs_of, varied
+from selfgate.onnx.feeds import runs_of
 from selfgate.onnx.files import Model
 from selfgate.onnx.prepare import prepare
-from selfgate.onnx.protos import all_tensors
 from selfgate.onnx.runtime import CannotRun, Session
-from selfgate.onnx.translate import EPSILONS
+from selfgate.onnx.standins import Control, repeatable
+from selfgate.onnx.trial import Trial
 from selfgate.swapping import summary
-from selfgate.terminal import progress
 
 # For each feed, and over all the feeds.
 FEWEST_CONTROLS, MOST_CONTROLS, FEWEST_IN_ALL = 2, 16, 8
 
 
-@dataclass(frozen=True)
-class Trial:
-    """The input that two models are compared on."""
-
-    feeds: Sequence[Feed]
-    extremes: Sequence[Feed] = ()
-
-    @classmethod
-    def widened(cls, session: Session, feeds: Sequence[Feed], made_up: bool) -> "Trial":
-        """Adds what the first feed becomes at other scales and signs."""
-        first = feeds[0]
-        if made_up:
-            feeds = [*feeds, *runnable(session, varied(first, ORDINARY))]
-        return cls(feeds, runnable(session, varied(first, EXTREME)))
-
-    def within(self, session: Session) -> "Trial":
-        return Trial(*(runnable(session, each) for each in (self.feeds[:8], self.extremes)))
-
-    def __iter__(self) -> Iterator[tuple[Feed, bool]]:
-        feeds = ((feed, False) for feed in progress(self.feeds, "Comparing"))
-        return chain(feeds, ((feed, True) for feed in self.extremes))
-
-
 def _arrays_in(value: Any) -> list[Array]:
     """An output may also be a sequence, a map or absent."""
     if isinstance(value, dict):
-        return [np.array(list(value.values()))]
+        return [np.array(list(value)), np.array(list(value.values()))]
     if isinstance(value, list):
         return [array for each in value for array in _arrays_in(each)]
     return [] if value is None else [np.asarray(value)]
 
 
-def _epsilon(arrays: Iterable[Array], model: Model) -> float:
-    """A model that computes in f16 is no more exact for casting its outputs to f32."""
-    dtypes = {array.dtype for array in arrays}
-    floats = [float(ml_dtypes.finfo(each).eps) for each in dtypes if each.kind not in "biuOSU"]
-    if dtypes and not floats:
+def _type_of(value: Any) -> str:
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}" + "".join(f" × {_type_of(each)}" for each in value[:1])
+    return str(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
+
+
+def _epsilon(arrays: Sequence[Array]) -> float:
+    floats = [each.dtype for each in arrays if each.dtype.kind not in "biuOSU"]
+    if arrays and not floats:
         return 0
-    weights = (each for each in all_tensors(model.proto) if math.prod(each.dims) > 1)
-    return max([*floats, *(EPSILONS.get(each.data_type, 0) for each in weights)], default=0)
+    return max(float(ml_dtypes.finfo(each).eps) for each in floats or [np.dtype(np.float32)])
 
 
-def _add(fidelity: Fidelity, results: Sequence[list[Array]], extreme: bool) -> None:
-    wanted, got, *controls = results
-    if len(wanted) != len(got):
-        fidelity.add_mismatch(f"sequences of {len(wanted)} and {len(got)}")
+def _as_numbers(arrays: Sequence[Array]) -> list[Array]:
+    """Texts, and integers that f64 cannot tell apart, are numbered."""
+    kind = arrays[0].dtype.kind
+    if kind in "OSU" or (kind in "iu" and np.abs(arrays[0]).max(initial=0) >= 2**53):
+        distinct = np.unique(np.concatenate([each.ravel() for each in arrays]))
+        arrays = [np.searchsorted(distinct, each) + 1 for each in arrays]
+    return [np.asarray(each, np.float64, order="C") for each in arrays]
+
+
+def _add(fidelity: Fidelity, values: Sequence[Any], extreme: bool) -> None:
+    if _type_of(values[0]) != _type_of(values[1]):
+        fidelity.add_mismatch(f"it is {_type_of(values[1])} in place of {_type_of(values[0])}")
         return
-    for arrays in zip(wanted, got, *(c for c in controls if len(c) == len(got)), strict=True):
-        if any(each.dtype.kind in "OSU" for each in arrays):  # Equal texts get equal numbers.
-            texts = np.unique(np.concatenate([each.astype(str).ravel() for each in arrays]))
-            arrays = tuple(np.searchsorted(texts, each.astype(str)) + 1 for each in arrays)
-        a, b, *others = (np.asarray(each, np.float64, order="C") for each in arrays)
-        fidelity.add(a, b, others, extreme)
+    alike = [_arrays_in(each) for each in values if _type_of(each) == _type_of(values[0])]
+    for arrays in zip(*alike, strict=False):
+        wanted, got, *controls = _as_numbers(arrays)
+        fidelity.add(wanted, got, controls, extreme)
 
 
 def measure(
-    reference: Session, candidate: Session, trial: Trial, controls: Sequence[Session] = ()
+    reference: Session, candidate: Session, trial: Trial, controls: Sequence[Control] = ()
 ) -> dict[str, Fidelity]:
     fidelities: dict[str, Fidelity] = {}
     for feed, extreme in trial:
-        runs = [reference(feed), candidate(feed)]
+        wanted = reference(feed)
+        for name in reference.names if not fidelities else ():
+            fidelities[name] = Fidelity(_epsilon(_arrays_in(wanted[name])))
+        try:
+            runs = [wanted, candidate(feed)]
+        except CannotRun as error:
+            if not extreme:
+                raise
+            for fidelity in fidelities.values():
+                fidelity.add_mismatch(f"only the first model runs on some input. {error}")
+            continue
         runs += [run for control in controls for _, run in runs_of(control, [feed])]
-        for name in reference.names:
-            results = [_arrays_in(run[name]) for run in runs]
-            if name not in fidelities:
-                fidelities[name] = Fidelity(_epsilon(chain(*results[:2]), reference.model))
-            _add(fidelities[name], results, extreme)
+        for name, fidelity in fidelities.items():
+            _add(fidelity, [run[name] for run in runs], extreme)
     return fidelities
 
 
@@ -103,7 +92,7 @@ def judge(reference: Session, candidate: Session, trial: Trial) -> dict[str, Fid
     if all(each.verdict != Verdict.DIFFERENT for each in fidelities.values()):
         return fidelities
     draws = max(FEWEST_CONTROLS, math.ceil(FEWEST_IN_ALL / len(trial.feeds)))
-    control = Session(nudged(reference.model), reference.names)
+    control = Control(reference)
     fidelities = measure(reference, candidate, trial, [control] * draws)
     differing = [each for each in fidelities.values() if each.verdict == Verdict.DIFFERENT]
     if differing and all(each.is_close_call for each in differing):
@@ -169,7 +158,14 @@ class _Gaps:
             sessions = Session(a), Session(b)
             trial = self._trial.within(sessions[0])
             if trial.feeds and branch not in untaken(a, trial.feeds):
-                return _worst(judge(*sessions, trial))
+                # A branch may well give nothing, as one for an image without detections does.
+                fidelities = judge(*sessions, trial).items()
+                telling = {
+                    k: x
+                    for k, x in fidelities
+                    if x.largest_value or x.relative_error or x.verdict == Verdict.DIFFERENT
+                }
+                return _worst(telling) if telling else (Verdict.SAME, "")
         except CannotRun:
             pass
         return Verdict.NOT_COMPARED, "no input takes it, and it does not run when forced"
@@ -186,6 +182,10 @@ class _Gaps:
 
 
 def check(reference: Session, candidate: Session, trial: Trial) -> Check:
+    reference, candidate = repeatable(reference), repeatable(candidate)
+    # Chance would pass for rounding, and excuse anything.
+    again = measure(reference, reference, Trial(trial.feeds[:1]))
+    random = {name for name, each in again.items() if each.largest_error}
     result, fidelities = Check(), judge(reference, candidate, trial)
     verdicts = {name: (each.verdict, each.reason) for name, each in fidelities.items()}
     found = {verdict for verdict, _ in verdicts.values()}
@@ -197,6 +197,7 @@ def check(reference: Session, candidate: Session, trial: Trial) -> Check:
                 verdicts[name] = gaps.output(name, reason)
         for branch, verdict, reason in gaps.branches():
             result.note(f"the {branch[-1].attribute} of '{branch[-1].output}'", verdict, reason)
+    verdicts |= dict.fromkeys(random, (Verdict.NOT_COMPARED, "it changes from run to run"))
     for name, (verdict, reason) in verdicts.items():
         result.note(f"output '{name}'", verdict, reason)
         row = {"name": name, **row_of(fidelities[name]), "same": verdict == Verdict.SAME}

@@ -3,12 +3,14 @@
 from typing import Any
 
 from selfgate._core.adapters import Verdict
-from selfgate.onnx.comparison import Trial, check, judge, row_of
+from selfgate.onnx.comparison import check, judge, row_of
 from selfgate.onnx.data import Images, Shapes, inputs_of
 from selfgate.onnx.feeds import facts_of, feeds_for
 from selfgate.onnx.files import Model, Source, load
 from selfgate.onnx.prepare import prepare
 from selfgate.onnx.runtime import Session
+from selfgate.onnx.standins import repeatable
+from selfgate.onnx.trial import Trial
 
 
 def _first_difference(a: Model, b: Model, trial: Trial) -> dict[str, Any] | None:
@@ -32,9 +34,9 @@ def diff(
     images: Images | None = None,
 ) -> dict[str, Any]:
     """Compares every output, and finds the first shared tensor where the models part."""
-    first, second = Session(load(a)), Session(load(b))
+    first, second = repeatable(Session(load(a))), repeatable(Session(load(b)))
     for kind, names_of in (
-        ("inputs", lambda s: [each.name for each in inputs_of(s.model)]),
+        ("inputs", lambda s: [f"{each.name}: {each.dtype}" for each in inputs_of(s.model)]),
         ("outputs", lambda s: s.names),
     ):
         if set(names_of(first)) != set(names_of(second)):
@@ -42,7 +44,9 @@ def diff(
                 f"the models have different {kind}: {names_of(first)} and {names_of(second)}"
             )
     feeds = feeds_for(first, data, shapes, images)
-    trial = Trial.widened(first, feeds, made_up=True) if data is None else Trial(feeds)
+    inputs = [*inputs_of(second.model), *inputs_of(first.model, shapes)]
+    trial = Trial(feeds).with_sizes(first, inputs, made_up=data is None)
+    trial = trial.with_scales(first, made_up=True) if data is None else trial
     result = check(first, second, trial)
     parting = _first_difference(first.model, second.model, trial) if result.differences else None
     return {"same": result.same, **result.report(), "first_difference": parting, **facts_of(feeds)}

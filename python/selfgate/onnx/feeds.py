@@ -1,7 +1,7 @@
 """The input that a model is run on: the user's data, or else made-up values."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ from onnx import TypeProto
 from selfgate.npy import Array
 from selfgate.onnx.data import Feed, Images, Input, Samples, Shapes, inputs_of
 from selfgate.onnx.files import Model
+from selfgate.onnx.purposes import table_sizes
 from selfgate.onnx.runtime import CannotRun, Session
 
 # Tried in turn for dynamic axes. Convolutional nets often need a multiple of 32.
@@ -18,17 +19,7 @@ EXTENTS = (224, 64, 256, 16, 1)
 COLOURS = 3
 MOST_MADE_UP = 1 << 30
 NOISE_BATCHES = 4
-# What noise becomes, to reach the guards and branches that noise alone does not.
-Variation = Callable[[Array], Array]
-ORDINARY: tuple[Variation, ...] = (lambda x: np.abs(np.tanh(x)), lambda x: 3 * x)
-EXTREME: tuple[Variation, ...] = (
-    np.zeros_like,
-    lambda x: 1e-10 * x,
-    lambda x: -np.abs(x),
-    lambda x: 30 * x,
-    lambda x: 255 * np.abs(np.tanh(x)),
-    lambda x: 3000 * x,
-)
+COUNTS = (1, 2, 0, 3)  # For a single integer of unknown purpose, in each batch.
 
 
 def _axis_names(kind: TypeProto) -> list[str]:
@@ -64,27 +55,37 @@ def _shapes(model: Model, inputs: Sequence[Input], extent: int, colours: int) ->
     return {key: [size or sizes[name] or extent for name, size in own] for key, own in axes.items()}
 
 
-def _noise(each: Input, shape: Sequence[int], random: np.random.Generator, turn: int) -> Array:
+def _noise(
+    each: Input, shape: Sequence[int], rows: int, random: np.random.Generator, turn: int
+) -> Array:
     if math.prod(shape) > MOST_MADE_UP:
         raise CannotRun(f"{each} would have over {MOST_MADE_UP} made-up elements")
     if each.dtype.kind not in "biu":
         return np.asarray(random.standard_normal(shape), each.dtype)
-    if each.dtype.kind != "b" and each.dtype.itemsize == 1 and "mask" not in each.name.lower():
+    if each.dtype.kind == "b":
+        single = math.prod(shape) == 1  # A flag takes both values.
+        return np.full(shape, turn % 2 == 0 if single else random.random(shape) < 0.5)
+    if rows:
+        most = min(rows - 1, np.iinfo(each.dtype).max)
+        return np.asarray(random.integers(0, most, shape, endpoint=True), each.dtype)
+    if each.dtype.itemsize == 1 and "mask" not in each.name.lower():
         return random.integers(0, 256, shape, np.uint8).view(each.dtype)  # Pixels.
-    if math.prod(shape) == 1:  # A flag takes both values, and 1 is safe as a count.
-        return np.full(shape, each.dtype.kind != "b" or turn % 2 == 0, each.dtype)
+    if math.prod(shape) == 1:
+        return np.full(shape, COUNTS[turn], each.dtype)
     return np.asarray(random.integers(0, 2, shape), each.dtype)  # Safe as indices and masks.
 
 
-def made_up(inputs: Sequence[Input], shapes: Mapping[str, Sequence[int]], seed: int) -> Feed:
-    random = np.random.default_rng(seed)
-    feed: dict[str, Any] = {}
-    for each in inputs:
-        arrays = [
-            _noise(each, shapes[each.name], random, seed) for _ in range(1 + each.is_sequence)
-        ]
-        feed[each.name] = arrays if each.is_sequence else arrays[0]
-    return feed
+def _made_up(model: Model, inputs: Sequence[Input], shapes: Shapes) -> Iterator[Feed]:
+    random, rows = np.random.default_rng(0), table_sizes(model)
+    for turn in range(NOISE_BATCHES):
+        feed: dict[str, Any] = {}
+        for each in inputs:
+            arrays = [
+                _noise(each, shapes[each.name], rows.get(each.name, 0), random, turn)
+                for _ in range(1 + each.is_sequence)
+            ]
+            feed[each.name] = arrays if each.is_sequence else arrays[0]
+        yield feed
 
 
 def check_options(data: Any, images: Images | None) -> None:
@@ -106,7 +107,7 @@ def feeds_for(
             continue
         tried.append(sizes)
         try:
-            first, *others = (made_up(inputs, sizes, seed) for seed in range(NOISE_BATCHES))
+            first, *others = _made_up(session.model, inputs, sizes)
             session(first)
             return [first, *runnable(session, others)]
         except CannotRun as error:
@@ -123,7 +124,9 @@ def facts_of(feeds: Sequence[Feed]) -> dict[str, Any]:
     return feeds.facts() if isinstance(feeds, Samples) else {}
 
 
-def runs_of(session: Session, feeds: Iterable[Feed]) -> Iterator[tuple[Feed, dict[str, Any]]]:
+def runs_of(
+    session: Callable[[Feed], dict[str, Any]], feeds: Iterable[Feed]
+) -> Iterator[tuple[Feed, dict[str, Any]]]:
     """Skips what the model does not accept. A flag's other branch, say, may need other shapes."""
     for feed in feeds:
         try:
@@ -134,19 +137,3 @@ def runs_of(session: Session, feeds: Iterable[Feed]) -> Iterator[tuple[Feed, dic
 
 def runnable(session: Session, feeds: Iterable[Feed]) -> list[Feed]:
     return [feed for feed, _ in runs_of(session, feeds)]
-
-
-def varied(feed: Feed, variations: Sequence[Variation]) -> list[Feed]:
-    """Integers stay, as most other values are no valid index or count."""
-
-    def vary(value: Any, variation: Variation) -> Any:
-        if isinstance(value, list):
-            return [vary(each, variation) for each in value]
-        if value.dtype.kind in "biu":
-            return value
-        with np.errstate(over="ignore"):
-            return np.asarray(variation(value.astype(np.float64)), value.dtype)
-
-    if all(np.asarray(value).dtype.kind in "biu" for value in feed.values()):
-        return []
-    return [{name: vary(value, each) for name, value in feed.items()} for each in variations]

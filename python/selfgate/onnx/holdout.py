@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from selfgate._core.adapters import Fidelity, Split, require_samples
-from selfgate.onnx.comparison import Trial, measure
+from selfgate.onnx.comparison import measure
 from selfgate.onnx.data import Feed, Images, Samples, Shapes, inputs_of
 from selfgate.onnx.feeds import facts_of
 from selfgate.onnx.files import Model
 from selfgate.onnx.runtime import ALL_THREADS, Session
+from selfgate.onnx.standins import repeatable
+from selfgate.onnx.trial import Trial
 
 
 class Holdout:
@@ -26,8 +28,8 @@ class Holdout:
         split, self.facts = Split(len(samples)), facts_of(samples)
         self.held_back: Sequence[Feed] = samples.subset(split.held_back)
         self.fitting = samples.subset(split.fitting)
-        self.reference = Session(original, threads=ALL_THREADS)
+        self.reference = repeatable(Session(original, threads=ALL_THREADS))
 
     def measure(self, model: Model, part: slice = slice(None)) -> dict[str, Fidelity]:
-        candidate = Session(model, threads=ALL_THREADS)
+        candidate = repeatable(Session(model, threads=ALL_THREADS))
         return measure(self.reference, candidate, Trial(self.held_back[part]))

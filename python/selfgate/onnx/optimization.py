@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from selfgate.onnx import rewrite
-from selfgate.onnx.comparison import Trial, check
-from selfgate.onnx.data import Images, Shapes
+from selfgate.onnx.comparison import check
+from selfgate.onnx.data import Images, Shapes, inputs_of
 from selfgate.onnx.feeds import facts_of, feeds_for
 from selfgate.onnx.files import Model, Source, load, output_for
 from selfgate.onnx.inspection import site_name
@@ -14,6 +14,7 @@ from selfgate.onnx.protos import opset_of
 from selfgate.onnx.runtime import Session, milliseconds
 from selfgate.onnx.target import Target, load_target
 from selfgate.onnx.translate import scopes_of
+from selfgate.onnx.trial import Trial
 
 
 def rewritten(original: Model, target: Target) -> tuple[Model, rewrite.Changes, list[str]]:
@@ -49,7 +50,8 @@ def optimize(
     with output_for(original, output, data, target) as destination:
         before = Session(original)
         feeds = feeds_for(before, data, shapes, images)
-        trial = Trial.widened(before, feeds, made_up=data is None)
+        trial = Trial(feeds).with_sizes(before, inputs_of(original, shapes), made_up=data is None)
+        trial = trial.with_scales(before, made_up=data is None)
         candidate, changes, warnings = rewritten(original, chosen)
         after = Session(load(destination.stage(candidate if changes else original.copy()).path))
         result = check(before, after, trial)

@@ -81,7 +81,8 @@ class Quantizer:
                 self.runs[scope.node(layer).name].append(scope.node(number))
         if not self.runs:
             raise ValueError(
-                "the model has no f32 Conv, Gemm or MatMul with constant weights to quantize"
+                "the model has no f32 Conv, Gemm or MatMul with constant weights to quantize, "
+                "outside If and Loop"
             )
         self._seven_bits = target.name == "onnxruntime" and _sums_saturate()
         self._input_means: defaultdict[int, Any] = defaultdict(float)

@@ -8,7 +8,7 @@ from onnx import TensorProto, numpy_helper
 from selfgate import Activation, repair
 from selfgate._core import adapters
 from selfgate.errors import CheckFailed
-from selfgate.onnx.comparison import Trial, check
+from selfgate.onnx.comparison import check
 from selfgate.onnx.data import Images, Shapes
 from selfgate.onnx.editor import Editor, Names
 from selfgate.onnx.feeds import feeds_for
@@ -24,6 +24,7 @@ from selfgate.onnx.runtime import ALL_THREADS, Session, milliseconds
 from selfgate.onnx.stepper import Stepper
 from selfgate.onnx.target import load_target
 from selfgate.onnx.translate import Scope, scopes_of
+from selfgate.onnx.trial import Trial
 from selfgate.repair import Repair
 from selfgate.sites import Choice, Where, choose_some
 from selfgate.swapping import REPORTING, WHOLE, Outcome, require_budget, swap_and_repair

@@ -48,6 +48,7 @@ NORMS = {
     "RMSNormalization",
 }
 BLENDS = {"Concat", "Resize", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
+STEPS = {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "ThresholdedRelu"}
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # A weight that several layers share is copied before it changes, up to this many elements.
 MOST_COPIED = 1 << 18
@@ -143,7 +144,10 @@ class Scope:
                 self.graph.mark_uncertain(number)
         if number is None:
             sources = [self._number(name) for name in inputs if name and name not in self.tensors]
-            number = self.graph.add(Op.BLEND if op in BLENDS else Op.OPAQUE, sources, op)
+            made = EPSILONS.get(self.dtype(outputs[0]), 0) if outputs else 0
+            steps = op in STEPS or (op in ("Cast", "CastLike") and not made)
+            kind = Op.STEP if steps else Op.BLEND if op in BLENDS else Op.OPAQUE
+            number = self.graph.add(kind, sources, op, made)
         for name in outputs:
             own = number if len(outputs) == 1 else self.graph.add(Op.OPAQUE, [number])
             self._numbers[name], self.name_of[own], self.index_of[own] = own, name, index

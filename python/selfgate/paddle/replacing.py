@@ -26,9 +26,11 @@ PADDLE_LAYERS = {
 }
 
 
-def _stand_in_for(f: Activation) -> Any:
+def _stand_in_for(op: str, f: Activation) -> Any:
     @paddle.jit.marker.unified
-    def activation(x: Any, *_options: Any, **_keywords: Any) -> Any:
+    def activation(x: Any, *options: Any, inplace: bool = False, **_keywords: Any) -> Any:
+        if inplace or (op == "silu" and options and options[0] is True):
+            return paddle.assign(native.activate(x.clone(), f), x)
         return native.activate(x, f)
 
     return activation
@@ -46,7 +48,7 @@ def _substituted(value: Any, functions: dict[Any, Any]) -> Any:
 def _rebind(layer: Any, changes: dict[str, Activation]) -> None:
     """Changes the functions that a layer holds, and that its `forward` names."""
     functions = {
-        getattr(home, op): _stand_in_for(changes[kind])
+        getattr(home, op): _stand_in_for(op, changes[kind])
         for op, (kind, _) in ACTIVATIONS.items()
         for home in (F, paddle, functional)
         if kind in changes and hasattr(home, op)

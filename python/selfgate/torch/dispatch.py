@@ -164,8 +164,6 @@ def batch_norm_activate(
     """From `x` on, the arguments are F.batch_norm's."""
     if not _fuses_with_norm(x, (mean, variance, weight, bias)):
         return activate(f, F.batch_norm(x, mean, variance, weight, bias, training, momentum, eps))
-    if training and mean is not None and variance is not None:
-        increment_version((mean, variance))
     if training or _needs_gradient(x, weight, bias):
         return autograd.NormActivate.apply(
             x, weight, bias, f, (mean, variance), (training, momentum, eps)

@@ -80,30 +80,13 @@ def _swish(steps: _Steps, x: Any, beta: Tensor) -> Any:
     return steps.run(x, beta)
 
 
-def _unversioned(statistic: Any) -> Any:
-    """PyTorch's own norm updates it unseen by autograd, and so may have saved it for backward."""
-    return statistic.data if type(statistic) is Tensor else statistic
-
-
-class _Unversioned:
-    def __init__(self, norm: nn.modules.batchnorm._BatchNorm) -> None:
-        self.momentum, self.eps, self.training = norm.momentum, norm.eps, norm.training
-        self.track_running_stats = norm.track_running_stats
-        self.num_batches_tracked = norm.num_batches_tracked
-        self.weight, self.bias = norm.weight, norm.bias
-        self.running_mean = _unversioned(norm.running_mean)
-        self.running_var = _unversioned(norm.running_var)
-
-
 def _norm_module(
     f: Function, steps: _Steps, may_overwrite: bool, norm: nn.modules.batchnorm._BatchNorm, x: Any
 ) -> Any:
     if not steps.give_way(x):
         return steps.run(norm(x))
     norm._check_input_dim(x)
-    return dispatch.norm_activate(
-        f, _Unversioned(norm) if norm.training else norm, x, may_overwrite
-    )
+    return dispatch.norm_activate(f, norm, x, may_overwrite)
 
 
 def _norm_function(
@@ -111,9 +94,7 @@ def _norm_function(
 ) -> Any:
     if not steps.give_way(x):
         return steps.run(norm(x, *rest))
-    return dispatch.batch_norm_activate(
-        f, may_overwrite, x, *map(_unversioned, rest[:2]), *rest[2:]
-    )
+    return dispatch.batch_norm_activate(f, may_overwrite, x, *rest)
 
 
 def _learnt_beta(members: list[fx.Node], x: fx.Node) -> fx.Node | None:
