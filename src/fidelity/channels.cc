@@ -68,16 +68,18 @@ void Channels::Add(const Slices& batch, double tolerance, bool extreme) {
       }
       const double noise = std::max(seen.noise, seen.draws < kDrawsToStandAlone ? shared_noise : 0);
       const bool explained = seen.error <= tolerance * seen.scale + kNoiseMargin * noise;
-      if (explained || seen.error / tolerance <= channel.excess) continue;
-      channel.excess = seen.error / tolerance;
-      channel.excess_error = seen.error;
-      channel.excess_tolerance = tolerance;
-      channel.excess_is_extreme = extreme;
+      Excess& excess = extreme ? channel.extreme : channel.ordinary;
+      if (!explained && seen.error > excess.error) excess = {seen.error, tolerance};
     }
   }
 }
 
 std::optional<std::string> Channels::Differing() const {
+  const std::optional<std::string> ordinary = Differing(false);
+  return ordinary ? ordinary : Differing(true);
+}
+
+std::optional<std::string> Channels::Differing(bool extreme) const {
   std::optional<std::string> worst;
   double worst_ratio = 1;
   for (size_t axis = 0; axis < axes_.size(); ++axis) {
@@ -86,19 +88,19 @@ std::optional<std::string> Channels::Differing() const {
         MedianOf(channels, [](const Channel& each) { return each.noise.Value(); });
     for (size_t index = 0; index < channels.size(); ++index) {
       const Channel& channel = channels[index];
+      const Excess& excess = extreme ? channel.extreme : channel.ordinary;
       // Twice, as this is the noise of a typical batch and the error is that of the worst.
       const double noise =
           2 * std::max(channel.noise.Value(),
                        channel.total.draws < kDrawsToStandAlone ? shared_noise : 0);
-      const double allowed =
-          channel.excess_tolerance * channel.scale.Value() + kNoiseMargin * noise;
-      if (!(channel.excess_error / allowed > worst_ratio)) continue;
-      worst_ratio = channel.excess_error / allowed;
+      const double allowed = excess.tolerance * channel.scale.Value() + kNoiseMargin * noise;
+      if (!(excess.error / allowed > worst_ratio)) continue;
+      worst_ratio = excess.error / allowed;
       worst = Concat(Place(axis, index, channels.size()), " is off by ", std::setprecision(3),
-                     channel.excess_error);
-      *worst += channel.excess_is_extreme ? " on input of another scale or size"
-                                          : Concat(", at a typical size of ", std::setprecision(3),
-                                                   channel.scale.Value());
+                     excess.error);
+      *worst +=
+          extreme ? " on input of another scale or size"
+                  : Concat(", at a typical size of ", std::setprecision(3), channel.scale.Value());
     }
   }
   return worst;

@@ -52,16 +52,20 @@ class Channels {
     double Value() const;
   };
 
+  // The largest error that its own batch did not explain.
+  struct Excess {
+    double error = 0;
+    double tolerance = 0;
+  };
+
   struct Channel {
     GeometricMean scale, noise;
     Tally total;
-    // The largest error that its own batch did not explain, in units of that batch's tolerance.
-    double excess = 0;
-    double excess_error = 0;
-    double excess_tolerance = 0;
-    bool excess_is_extreme = false;
+    Excess ordinary, extreme;
     bool is_typical = false;  // An ordinary batch has had it.
   };
+
+  std::optional<std::string> Differing(bool extreme) const;
 
   std::vector<std::vector<Channel>> axes_;
 };

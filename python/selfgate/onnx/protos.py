@@ -62,7 +62,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 def reads(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
-    names = node.input[:]
+    names: list[str] = node.input[:]
     for inner in subgraphs_of(node):
         names += reads_of(inner)
     return names

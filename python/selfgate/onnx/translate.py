@@ -84,7 +84,7 @@ class Scope:
         self.types.update(
             {each.name: each for each in (*proto.input, *proto.value_info, *proto.output)}
         )
-        self._dtypes = {
+        self._dtypes: dict[str, int] = {
             name: each.type.tensor_type.elem_type
             for name, each in self.types.maps[0].items()
             if name not in self.tensors.maps[0]
