@@ -154,6 +154,7 @@ std::vector<double> Probes(const Fit& fit, std::span<const double> constants) {
     x.insert(x.end(), {(t - fit.b) / fit.a, (-t - fit.b) / fit.a});
   };
   for (int k = 0; k < 40; ++k) add(k * 0.21);
+  for (int k = 1; k < 32; ++k) add(k * k / 1021.0);  // A clamp does all its rising below 1.
   for (int k = 0; k < 24; ++k) add(std::exp2(k < 18 ? 3 + k * 0.5 : (k - 17) * 20));
   for (const double constant : constants) {
     if (!(std::abs(constant) < 1e38)) continue;

@@ -62,6 +62,7 @@ def test_a_floor_is_no_part_of_a_site(body, sites, tiny, model_path, out):
         ("c = Min(x, k) y = Sigmoid(c)", 15, ["sigmoid"]),
         ("c = Max(x, k) y = Sigmoid(c)", -50, ["sigmoid"]),
         ("y = Clip(x, zero, k)", 6.000001, []),
+        ("c = Clip(x, zero, k) m = Mul(x, c) y = Min(c, m)", 6, ["relu6"]),
         ("s = Sigmoid(x) m = Mul(x, s) y = Max(m, k)", -0.27846, ["silu"]),
         ("a = Add(x, three) c = Clip(a, zero, six) y = Div(c, k)", 6.000001, ["hardsigmoid"]),
     ],
