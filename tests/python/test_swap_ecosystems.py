@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import diffusers
+import diffusers.training_utils
 import numpy as np
 import onnx
 import peft
@@ -13,6 +14,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
+from selfgate.torch.marking import NO_BASE
 from torch import nn
 from torch.testing import assert_close
 
@@ -108,7 +110,11 @@ def test_what_the_config_cannot_say_stops_save_pretrained(tokens, path, tmp_path
         with pytest.raises(ValueError, match=r"sgt\.save"):
             each.save_pretrained(tmp_path / "hub")
     assert not (tmp_path / "hub").exists()
-    assert part.config.hidden_act == "silu"
+    for each in (part, after_whole, nameless):
+        with pytest.raises(KeyError, match=r"sgt\.save"):
+            type(each)(each.config)
+    assert copy.deepcopy(part).generate(tokens[:1], max_new_tokens=2).shape == (1, 8)
+    assert sgt.swap(part, tokens, "silu", where="relu").config.hidden_act == "silu"
     sgt.swap(part, tokens, "relu").save_pretrained(tmp_path / "hub")
     sgt.save(part, path)
     assert torch.equal(sgt.load(llama(), path)(tokens).logits, part(tokens).logits)
@@ -118,9 +124,35 @@ def test_a_swapped_part_stops_the_model_around_it(tmp_path):
     model = llama()
     layer = model.model.layers[0]
     layer.mlp = sgt.swap(layer.mlp, torch.randn(1, 16), "relu")
-    with pytest.raises(ValueError, match=r"sgt\.save"):
-        model.save_pretrained(tmp_path)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.raises(ValueError, match=r"sgt\.save"):
+            each.save_pretrained(tmp_path)
     assert not list(tmp_path.glob("*.safetensors"))
+
+
+def test_an_option_that_forward_reads_stays(tokens):
+    class Reading(transformers.LlamaForCausalLM):
+        def forward(self, tokens):
+            return super().forward(tokens).logits * {"silu": 2}[self.config.hidden_act]
+
+    part = sgt.swap(Reading(llama().config), tokens, "relu", where="model.layers.0")
+    assert kinds(part, tokens) == ["relu", "silu"]
+
+
+@pytest.mark.parametrize("swapped", ["before", "after", "part"])
+def test_an_adapter_says_how_to_get_its_base(swapped, tokens, tmp_path):
+    llama().save_pretrained(tmp_path / "base")
+    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "base")
+    if swapped == "before":
+        model = sgt.swap(model, tokens, "relu")
+    if swapped == "part":
+        model.model = sgt.swap(model.model, tokens, "relu")
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="CAUSAL_LM"))
+    if swapped == "after":
+        model = sgt.swap(model, tokens, "relu")
+    model.save_pretrained(tmp_path / "adapter")
+    with pytest.raises(OSError, match=r"sgt\.load.*PeftModel\.from_pretrained"):
+        peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")
 
 
 def test_an_adapter_does_not_name_the_original_as_its_base(tokens, tmp_path):
@@ -129,8 +161,10 @@ def test_an_adapter_does_not_name_the_original_as_its_base(tokens, tmp_path):
     config = peft.LoraConfig(r=2, task_type="CAUSAL_LM", init_lora_weights=False)
     tuned = peft.get_peft_model(sgt.swap(base, tokens, "relu"), config).eval()
     tuned.save_pretrained(tmp_path / "adapter")
-    assert not peft.PeftConfig.from_pretrained(tmp_path / "adapter").base_model_name_or_path
+    assert peft.PeftConfig.from_pretrained(tmp_path / "adapter").base_model_name_or_path == NO_BASE
     wanted = tuned(tokens).logits
+    again = peft.PeftModel.from_pretrained(sgt.swap(base, tokens, "relu"), tmp_path / "adapter")
+    assert_close(again(tokens).logits, wanted)
     tuned.merge_and_unload().save_pretrained(tmp_path / "merged")
     merged = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "merged")
     assert_close(merged(tokens).logits, wanted)
@@ -211,6 +245,26 @@ def test_diffusers(path, tmp_path):
     assert torch.equal(sgt.load(unet(), path)(*inputs).sample, whole(*inputs).sample)
 
 
+def test_diffusers_does_not_rebuild_the_old_activations(path, tmp_path):
+    def make():
+        return diffusers.AutoencoderKL(block_out_channels=(8,), norm_num_groups=2).eval()
+
+    x = torch.randn(1, 3, 8, 8)
+    swapped = sgt.swap(make(), x, "relu")
+    average = diffusers.training_utils.EMAModel(
+        swapped.parameters(), model_cls=type(swapped), model_config=swapped.config
+    )
+    with pytest.raises(ValueError, match=r"sgt\.save"):
+        average.save_pretrained(tmp_path / "average")
+    swapped.save_config(tmp_path)
+    with pytest.raises(ValueError, match=r"sgt\.save"):
+        type(swapped).from_config(swapped.load_config(tmp_path))
+    sgt.save(swapped, path)
+    for each in (make(), copy.deepcopy(swapped)):
+        assert torch.equal(sgt.load(each, path)(x).sample, swapped(x).sample)
+        assert each.config.act_fn == swapped.config.act_fn
+
+
 YAML = """nc: 2
 backbone:
   - [-1, 1, Conv, [8, 3, 2]]
@@ -282,6 +336,40 @@ def test_yolo_trains_a_whole_swap(swapped_yolo, training):
     assert_close(yolo.model.model[0].conv.weight, weights, rtol=1e-3, atol=1e-4)
 
 
+def test_yolo_has_its_swap_after_training(make_yolo, training, ultralytics, path):
+    yolo = sgt.swap(make_yolo(), PICTURE, "relu")
+    yolo.train(**training)
+    with pytest.raises(RuntimeError, match=ADVICE):
+        make_yolo().model.load_state_dict(yolo.model.state_dict())
+    with pytest.raises(ValueError, match=r"sgt\.load"):
+        make_yolo().load(yolo.trainer.best)
+    bare = torch.load(yolo.trainer.best, weights_only=False)["model"].float()
+    second = [sgt.swap(each, PICTURE, "hardswish", where="model.0") for each in (yolo, bare)]
+    for each in (yolo, ultralytics.YOLO(yolo.trainer.best), bare, *second):
+        sgt.save(each, path)
+        assert kinds(sgt.load(make_yolo(), path), PICTURE) == kinds(each, PICTURE)
+
+
+def test_yolo_resumes_a_whole_swap(make_yolo, training, ultralytics):
+    def interrupt(trainer):
+        raise InterruptedError
+
+    yolo = sgt.swap(make_yolo(), PICTURE, "relu")
+    yolo.add_callback("on_model_save", interrupt)
+    with pytest.raises(InterruptedError):
+        yolo.train(**training | {"epochs": 2})
+    resumed = ultralytics.YOLO(yolo.trainer.last)
+    resumed.train(resume=True)
+    assert resumed.trainer.start_epoch == 1
+    assert set(kinds(resumed, PICTURE)) == {"relu", "sigmoid"}
+
+
+def test_yolo_says_that_a_layer_fixes_its_activation(ultralytics):
+    swapped = sgt.swap(ultralytics.YOLO("yolov10n.yaml").model, PICTURE, "relu")
+    with pytest.raises(ValueError, match=r"layers that fix their own\. Pass a trainer"):
+        type(swapped)(swapped.yaml, verbose=False)
+
+
 def test_yolo_trains_a_partial_swap_only_with_a_trainer(swapped_yolo, training, ultralytics):
     yolo = swapped_yolo("model.0")
     yolo.save("saved.pt")
@@ -297,10 +385,15 @@ def test_yolo_trains_a_partial_swap_only_with_a_trainer(swapped_yolo, training, 
     assert kinds(yolo, PICTURE)[:2] == ["relu", "silu"]
 
 
-def test_yolo_does_not_take_the_weights_alone(make_yolo):
-    swapped = sgt.swap(make_yolo().model, PICTURE, "relu")
+@pytest.mark.parametrize("where", [None, "model.0"])
+def test_yolo_does_not_take_the_weights_alone(where, make_yolo, training):
+    swapped = sgt.swap(make_yolo(), PICTURE, "relu", where=where)
+    swapped.save("saved.pt")
+    for weights in (swapped.model, "saved.pt"):
+        with pytest.raises(ValueError, match=r"sgt\.load"):
+            make_yolo().load(weights)
     with pytest.raises(ValueError, match=r"sgt\.load"):
-        make_yolo().load(swapped)
+        make_yolo().train(**training, pretrained="saved.pt")
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "yolo26n"])

@@ -15,6 +15,7 @@ import selfgate.torch as sgt
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -207,6 +208,16 @@ def test_a_state_dict_needs_the_swap(make, x):
         same = copy.deepcopy(sgt.swap(make().eval(), x[:1], "relu"))
         same.load_state_dict(given)
         assert torch.equal(same(x), swapped(x))
+
+
+def test_load_takes_a_pruned_model(x, path):
+    def pruned(model):
+        prune.l1_unstructured(model[0], "weight", 0.5)
+        return model
+
+    swapped = pruned(sgt.swap(plain(), x, "relu"))
+    sgt.save(swapped, path)
+    assert torch.equal(sgt.load(pruned(plain()), path)(x), swapped(x))
 
 
 def test_a_state_dict_of_another_swap_is_refused(x):

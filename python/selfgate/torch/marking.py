@@ -1,10 +1,11 @@
 """The key that a swapped module adds to a `state_dict`, which an unswapped model does not expect.
 
 The key is a plain buffer, so it lasts wherever the module does. The hooks around it are left out
-of pickles, which then open without selfgate.
+of pickles, which then open without selfgate. Where it is imported, the hook on saving comes back.
 """
 
 import copy
+import functools
 import re
 import sys
 from collections import OrderedDict
@@ -22,6 +23,13 @@ ADVICE = "__swap_this_model_first_or_use_sgt_load"
 # On a model with `save_pretrained`: the markers of the swaps that its config describes.
 CONFIGURED = "_selfgate_configured"
 WAY_OUT = "Use sgt.save(model, path), and later sgt.load(fresh_model, path)"
+# No repository can have this name, and the error for that quotes it.
+NO_BASE = (
+    "selfgate swapped the base of this adapter. Restore that base with sgt.load or "
+    "from_pretrained, and pass it to PeftModel.from_pretrained"
+)
+# In an Ultralytics YAML: the edits that its `activation` stands for, by path.
+YAML_RECORD = "selfgate_edits"
 
 
 def markers_in(keys: Iterable[str]) -> set[str]:
@@ -37,6 +45,18 @@ def refuse_to_save(name: str, /, *_args: Any, **_kwargs: Any) -> None:
         f"save_pretrained would lose the swap, as the config of {name} cannot describe it and "
         f"from_pretrained would build the old activations. {WAY_OUT}"
     )
+
+
+def disown_base(model: nn.Module) -> None:
+    """PEFT would load the model's adapters onto the original that they name."""
+    configs = getattr(model, "peft_config", None)
+    for config in configs.values() if isinstance(configs, dict) else ():
+        config.base_model_name_or_path = NO_BASE
+
+
+def yaml_record(module: nn.Module) -> dict[str, Any]:
+    settings = vars(module).get("yaml")
+    return settings.get(YAML_RECORD, {}) if isinstance(settings, dict) else {}
 
 
 def _callers(method: str) -> Iterator[nn.Module]:
@@ -55,18 +75,29 @@ def _on_save(module: nn.Module, state: dict[str, Any], prefix: str, _metadata: A
     keys = {prefix + name for name in markers_in(module._buffers)} & state.keys()
     for saver in _callers("save_pretrained"):
         if descends_from(saver, "peft.peft_model", "PeftModel"):  # It writes only its adapters.
+            if keys:
+                disown_base(saver)
             break
         if not keys <= set(vars(saver).get(CONFIGURED, ())):
             refuse_to_save(type(saver).__name__)
         for key in keys:
             state.pop(key, None)
     for receiver in _callers("load"):
-        if keys and descends_from(receiver, "ultralytics.nn.tasks", "BaseModel"):
-            theirs = dict(receiver.named_modules(remove_duplicate=False)).get(prefix[:-1])
-            if theirs is not None and activation_of(theirs) != activation_of(module):
-                raise ValueError(
-                    f"these weights are for a model whose '{prefix[:-1]}' was swapped. {WAY_OUT}"
-                )
+        if descends_from(receiver, "ultralytics.nn.tasks", "BaseModel"):
+            _check_receiver(receiver, module, prefix[:-1], [""] if keys else yaml_record(module))
+
+
+def _check_receiver(receiver: nn.Module, giver: nn.Module, at: str, paths: Iterable[str]) -> None:
+    own = dict(giver.named_modules(remove_duplicate=False))
+    theirs = dict(receiver.named_modules(remove_duplicate=False))
+    for path in paths:
+        name = f"{at}.{path}".strip(".")
+        comparable = path in own and name in theirs
+        if comparable and activation_of(theirs[name]) != activation_of(own[path]):
+            raise ValueError(
+                f"these weights are for a model whose '{name}' was swapped. Open their "
+                "checkpoint with YOLO(path), or use sgt.save and sgt.load"
+            )
 
 
 def _on_load(
@@ -114,6 +145,23 @@ def guard(model: nn.Module) -> None:
             _hook(module, "_state_dict_hooks", _on_save)
             bound = nn.modules.module._WrappedHook(_on_load, module)
             _hook(module, "_load_state_dict_pre_hooks", bound)
+
+
+def _guard_unpickled_modules() -> None:
+    """PyTorch has no hook for unpickling, and a pickle that named one would need selfgate."""
+    set_state = nn.Module.__setstate__
+
+    @functools.wraps(set_state)
+    def set_state_and_guard(module: nn.Module, state: dict[str, Any]) -> None:
+        set_state(module, state)
+        swapped = markers_in(vars(module).get("_buffers", ())) or yaml_record(module)
+        if swapped and not isinstance(module._state_dict_hooks, _Hooks):
+            _hook(module, "_state_dict_hooks", _on_save)
+
+    nn.Module.__setstate__ = set_state_and_guard  # type: ignore[method-assign]
+
+
+_guard_unpickled_modules()
 
 
 def mark(module: nn.Module, label: str | None, device: torch.device) -> None:

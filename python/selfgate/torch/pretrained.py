@@ -1,7 +1,7 @@
 """Keeps a swap through `save_pretrained`, by the model's config, or makes that call an error."""
 
 import copy
-from collections.abc import Iterator
+import inspect
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,11 @@ CONFIG_NAMES = {
 }
 KEY_WORDS = ("act", "nonlin", "non_lin")
 DEFAULTS = "_use_default_values"  # The options that diffusers will not read back.
+# Added to an activation's name. A library's error quotes a name that it lacks, in lower case.
+REFUSAL = (
+    " was swapped by selfgate in a way that this config cannot describe. "
+    "use sgt.save, and sgt.load on the original model"
+)
 # By its path through nested configs, the value of an option.
 Options = dict[tuple[str, ...], str]
 
@@ -37,13 +42,15 @@ def _settings(model: Any) -> dict[str, Any]:
     return model.config.to_dict() if _is_transformers(model) else dict(model.config)
 
 
-def _options(settings: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _options(settings: dict[str, Any], path: tuple[str, ...] = ()) -> Options:
     """Those that may name an activation."""
+    found: Options = {}
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _options(value, (*path, key))
+            found |= _options(value, (*path, key))
         elif isinstance(value, str) and any(word in str(key) for word in KEY_WORDS):
-            yield (*path, key)
+            found[(*path, key)] = value
+    return found
 
 
 def _rebuilt(model: Any, options: Options) -> nn.Module:
@@ -94,6 +101,39 @@ def _describe(model: nn.Module, may_change: bool) -> Options | None:
     return None if least else best
 
 
+def _is_read_later(model: nn.Module, key: str) -> bool:
+    """Whether a method other than a constructor may read this option from the config."""
+    classes = {each for module in model.modules() for each in type(module).__mro__}
+    codes = (
+        inspect.unwrap(method).__code__
+        for each in classes
+        for name, method in vars(each).items()
+        if inspect.isfunction(method) and not name.lstrip("_").startswith("init")
+        if inspect.isfunction(inspect.unwrap(method))
+    )
+    return any("config" in x.co_names and key in (*x.co_names, *x.co_consts) for x in codes)
+
+
+def _refusals(model: nn.Module) -> Options:
+    """The options that stop a rebuild with our advice, and leave the live model as it is."""
+    found: Options = {}
+    for key, value in _options(_settings(model)).items():
+        if (_is_diffusers(model) and key[1:]) or _is_read_later(model, key[-1]):
+            continue
+        try:
+            _rebuilt(model, {key: value + REFUSAL})
+        except Exception as error:  # A constructor can refuse a name in any way at all.
+            if REFUSAL in str(error):
+                found[key] = value + REFUSAL
+    return found
+
+
+def _withdraw_refusals(model: nn.Module) -> None:
+    named = _options(_settings(model)).items()
+    if options := {key: x.removesuffix(REFUSAL) for key, x in named if x.endswith(REFUSAL)}:
+        _configure(model, options)
+
+
 def _own_config(model: Any) -> None:
     """Other models may have been built from the same object, and they are not swapped."""
     copies: dict[int, Any] = {}
@@ -129,15 +169,21 @@ def keep(model: nn.Module, outermost: bool = True) -> None:
     )
     if saves and edits.edits_in(model):
         configurable = _is_transformers(model) or _is_diffusers(model)
+        if configurable and outermost:
+            _withdraw_refusals(model)
         options = _describe(model, outermost) if configurable else None
         vars(model).pop("save_pretrained", None)
         vars(model)[marking.CONFIGURED] = []
         if options is None:
             vars(model)["save_pretrained"] = partial(marking.refuse_to_save, type(model).__name__)
+            if configurable and outermost:
+                _configure(model, _refusals(model))
         else:
             _configure(model, options)
             vars(model)[marking.CONFIGURED] = sorted(marking.markers_of(model))
         if "name_or_path" in vars(model):  # An adapter would name the original as its base.
-            vars(model)["name_or_path"] = ""
+            vars(model)["name_or_path"] = marking.NO_BASE
+    if hasattr(model, "peft_config") and edits.edits_in(model):
+        marking.disown_base(model)
     for child in model.children():
         keep(child, outermost and not saves)

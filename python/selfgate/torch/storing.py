@@ -47,13 +47,18 @@ def _without_markers(state: Any) -> Any:
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Writes a swapped model's swap and weights, for `load`."""
     network = network_of(unwrapped(network_of(model)))
+    yolo.restore_record(network)
     if is_unrecorded(network):
         raise ValueError(
             "an earlier selfgate swapped this model, and kept no record of how. Swap a fresh model "
             "the same way without data, load this one's state_dict into it, and save that"
         )
     if not (made := edits.edits_in(network)):
-        raise ValueError("this model did not come from swap; torch.save stores its state_dict")
+        raise ValueError(
+            "this model did not come from swap, or was built anew from a config that names its "
+            "activations. Store it with that config, by save_pretrained or YOLO.save, or whole, "
+            "by torch.save(model, path)"
+        )
     state = _without_markers(network.state_dict())
     for key, value in state.items():
         _check_storable(key, value)
@@ -191,7 +196,9 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> nn.Module:
     network = network_of(unwrapped(network_of(model)))
     content = _read(Path(path))
     # A rehearsal on a copy that shares the weights, so that a model that does not fit is untouched.
-    shared = {id(x): x for x in (*network.parameters(), *network.buffers())}
+    held = (x for module in network.modules() for x in vars(module).values())
+    pruned = (x for x in held if isinstance(x, Tensor))  # deepcopy refuses these.
+    shared = {id(x): x for x in (*network.parameters(), *network.buffers(), *pruned)}
     try:
         rehearsal = _swap(copy.deepcopy(network, shared), content["edits"])
         _check_weights(rehearsal, content["state_dict"])

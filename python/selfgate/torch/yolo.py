@@ -1,22 +1,22 @@
 """Keeps a swap through Ultralytics' `train()`, which builds the model anew from its YAML."""
 
 import copy
-import functools
 import gc
 from typing import Any
 
 import torch
 from torch import nn
 
-from selfgate.torch import edits
-from selfgate.torch.outline import outline
+from selfgate.torch import edits, marking
+from selfgate.torch.outline import activation_of, outline
 from selfgate.torch.running import kept_random_state
 from selfgate.torch.wrappers import descends_from, is_yolo
 
 REFUSAL = (
     "this model's YAML cannot describe its swap, so train() would bring back the old activations. "
-    "Swap every site to one torch.nn activation, or train first and swap afterwards, or pass a "
-    "trainer whose get_model returns the swapped model. To store it, use save() or sgt.save"
+    "A YAML sets one torch.nn activation for all Conv layers, and none for layers that fix their "
+    "own. Pass a trainer whose get_model returns the swapped model, or train first and swap "
+    "afterwards. To store it, use save() or sgt.save"
 )
 # Ultralytics evaluates a YAML's `activation`, so a checkpoint refuses even without selfgate.
 REFUSING = f"(_ for _ in ()).throw(ValueError({REFUSAL!r}))"
@@ -44,6 +44,23 @@ def _describe(network: Any) -> str:
     return REFUSING
 
 
+def restore_record(network: nn.Module) -> None:
+    """A network built from a swapped one's YAML has its activations, but no edits or markers."""
+    present = dict(network.named_modules(remove_duplicate=False))
+    record = {path: x for path, x in marking.yaml_record(network).items() if path in present}
+    if not record:
+        return
+    edits.unshare(network, record)
+    for path, (first,) in record.items():
+        module, new = network.get_submodule(path), edits.activation(first["to"])
+        if later := edits.edits_of(module):
+            if "was" in later[0]:
+                vars(module)[edits.RECORD] = [*edits.combined([first], later[0]), *later[1:]]
+        elif activation_of(module) == activation_of(edits.module_for(new)):
+            vars(module)[edits.RECORD] = [first]
+    edits.mark_all(network)
+
+
 def adopt(wrapper: nn.Module) -> None:
     """With no checkpoint, `train()` reads the YAML file again; with an optimizer, it may resume
     from the old file; and a predictor holds on to the model that it first saw."""
@@ -51,15 +68,19 @@ def adopt(wrapper: nn.Module) -> None:
     vars(wrapper).update(ckpt=checkpoint | {"optimizer": None}, predictor=None)
 
 
-@functools.cache
-def _watch_assignments() -> None:
-    """For `yolo.model = swapped`, which nothing else would tell the wrapper."""
+def _on_assignment(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """For `yolo.model = network`, by the user, or on opening a checkpoint as `train()` does."""
+    if name != "model" or child is None or not is_yolo(parent):
+        return
+    # Markers in a run's checkpoints would stop it from resuming, which rebuilds the network.
+    in_training = child is getattr(vars(parent).get("trainer"), "model", None)
+    if not in_training:
+        restore_record(child)
+    if edits.edits_in(child):
+        adopt(parent)
 
-    def assigned(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-        if name == "model" and child is not None and is_yolo(parent) and edits.edits_in(child):
-            adopt(parent)
 
-    nn.modules.module.register_module_module_registration_hook(assigned)
+nn.modules.module.register_module_module_registration_hook(_on_assignment)
 
 
 def keep(model: nn.Module) -> None:
@@ -69,8 +90,10 @@ def keep(model: nn.Module) -> None:
         if descends_from(module, "ultralytics.nn.tasks", "BaseModel") and edits.edits_in(module)
     ]
     for network in networks:
-        network.yaml = network.yaml | {"activation": _describe(network)}
-        _watch_assignments()
+        restore_record(network)
+        expression = _describe(network)
+        record = {} if expression == REFUSING else edits.edits_in(network)
+        network.yaml = network.yaml | {"activation": expression, marking.YAML_RECORD: record}
     # A network that was changed in place does not know the wrappers that hold it.
     for each in gc.get_objects() if networks else ():
         if issubclass(type(each), nn.Module) and is_yolo(each):
