@@ -150,6 +150,8 @@ class EagerSwapper(ABC, Generic[M]):
         held_back = adapters.Split(len(self._kept)).held_back
         for batch in self.batches(self._samples(held_back[part]), BATCH):
             wanted, got = self.outputs(self._model, batch), self.outputs(model, batch)
+            if not wanted:
+                raise ValueError("the model returns no tensor, so a swap cannot be measured")
             if len(wanted) != len(got):
                 fidelities["0"].add_mismatch(f"{len(wanted)} and {len(got)} outputs")
             for index, pair in enumerate(zip(wanted, got, strict=False)):

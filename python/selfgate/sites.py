@@ -137,5 +137,6 @@ def check_swapped(before: Sequence[Site], choice: Choice, after: Sequence[Site])
     if Counter(got) - Counter(wanted + ["silu"] * wanted.count("swish")):
         raise ValueError(
             f"the swap did not hold: the model has {dict(Counter(got))}, not "
-            f"{dict(Counter(wanted))}"
+            f"{dict(Counter(wanted))}. Give each activation a registered module of its own, or "
+            "swap the model's ONNX export"
         )

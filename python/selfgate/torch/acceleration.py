@@ -1,7 +1,6 @@
 """`accelerate`: the same function on the kernels, by local changes that can each be undone."""
 
 import contextlib
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ from selfgate.torch.running import (
     tensors_in,
 )
 from selfgate.torch.tracing import TraceError
-from selfgate.torch.wrappers import network_of
+from selfgate.torch.wrappers import copy_of, is_yolo, network_of
 
 # They cannot be traced, but are known to do nothing with the function that they hold but call it.
 HOLDERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
@@ -224,8 +223,10 @@ def accelerate(
     `example` is a tensor, a tuple of arguments or a dict of keywords. `verbose` prints `explain`.
     """
     network_of(model)  # What is no model is refused before it is copied.
-    result = model if inplace else copy.deepcopy(model)
+    result = model if inplace else copy_of(model)
     model = network_of(result)
+    if is_yolo(result):
+        vars(result)["predictor"] = None  # It holds a copy of the network as it was.
     _start_afresh(model)
     observations = observe_every_mode(model, example)
     planner = Planner(model, list(observations.values()))

@@ -39,6 +39,9 @@ def describe_layers(seen: Observation) -> dict[int, tuple[nn.Module, nn.Module |
     uses.update(id(each) for module in seen.paths for each in module.parameters(recurse=False))
 
     def alone(module: nn.Module) -> bool:
+        # A pruned or normalised weight is computed anew for each call, so it cannot be changed.
+        if isinstance(vars(module).get("weight"), Tensor):
+            return False
         return uses[module] == 1 and all(uses[id(each)] == 1 for each in module.parameters())
 
     pairs = {}

@@ -21,6 +21,7 @@ from selfgate.torch.retracing import other_entry
 from selfgate.torch.tracing import TraceError
 
 NAMED_IN_ERRORS = 6
+GATES = {"sigmoid", "tanh", "erf", "softplus", "relu6", "hardsigmoid", "hardtanh"}
 
 
 def _refusal(sites: Iterable[Site], reason: str) -> ValueError:
@@ -67,6 +68,7 @@ class _Planner:
                 self._opaque.add(module)
             else:
                 traced |= {self._to_trace(self._owners[k]).module for k in own if k in choice}
+        self._follow_neighbours()
         for module in traced:  # One trace takes all of its sites.
             self.direct.pop(module, None)
         self.traces = [self._trace(module) for module in reversed(seen.paths) if module in traced]
@@ -93,15 +95,17 @@ class _Planner:
         if others or not origin or site.wrapped or site.multipliers:
             return None
         if place := redirecting.place_of(module, origin):
-            return place
-        held = [
+            # A lambda or a bound method that the module holds would keep the old code.
+            held = (getattr(x, "__code__", None) for x in vars(module).values())
+            return None if any(code is origin.code for code in held) else place
+        names = [
             name
             for name in origin.code.co_names
             if function_of(vars(module).get(name)) == str(site.activation)
         ]
         function = site.activation.name.removesuffix("_tanh")
-        ambiguous = len(held) != 1 or function in set(origin.code.co_names) - set(held)
-        return None if ambiguous or site.output in seen.in_place else held[0]
+        ambiguous = len(names) != 1 or function in set(origin.code.co_names) - set(names)
+        return None if ambiguous or site.output in seen.in_place else names[0]
 
     def _by_calls(self, module: nn.Module, positions: list[int]) -> list[Edit]:
         wishes: dict[Any, set[Activation | None]] = defaultdict(set)
@@ -123,10 +127,7 @@ class _Planner:
         self, module: nn.Module, chosen: Mapping[Any, Activation]
     ) -> dict[Place, Activation]:
         """Calls in branches that the example did not take go the way of all those that it did."""
-        seen = self._seen
-        origins = {x for number, x in seen.origins.items() if seen.call_of[number].module is module}
-        ran = {place for origin in origins if (place := redirecting.place_of(module, origin))}
-        followers = {}
+        ran, followers = self._places_run(module), {}
         for place in redirecting.places_in(module).keys() - ran:
             # Another method may use a ReLU or a sigmoid for something else, such as a loss.
             anywhere = adapters.is_self_gated(Activation(place.function.removesuffix("_")))
@@ -138,6 +139,34 @@ class _Planner:
             if len(wishes) == 1 and (new := wishes.pop()):
                 followers[place] = new
         return followers
+
+    def _follow_neighbours(self) -> None:
+        """A branch that the example did not take may use a child where the other uses a function,
+        or the reverse. It goes the way of the module's other sites of that kind."""
+        seen, ran = self._seen, {call.module for call in self._seen.calls}
+        wishes: dict[tuple[nn.Module, str], set[Activation | None]] = defaultdict(set)
+        for k, call in enumerate(self._owners):
+            if adapters.is_self_gated(seen.found[k].activation):
+                holder = call.parent if call.parent and self._is_whole([k]) else call
+                wishes[holder.module, seen.sites[k].activation].add(self._choice.get(k))
+        for (module, kind), (new, *others) in wishes.items():
+            is_settled = hasattr(module, "function") or "_selfgate_recipe" in vars(module)
+            if others or not new or is_settled:
+                continue
+            for child in module.children():
+                if child not in ran and activation_of(child) == kind:
+                    self.direct[child] = [{"kind": "module", "was": kind, "to": spelled(new)}]
+            planned = [edit.get("place") for edit in self.direct.get(module, ())]
+            places = redirecting.places_in(module).keys()
+            for place in sorted(places - self._places_run(module)) if places else ():
+                if place.function == kind.removesuffix("_tanh") and place._asdict() not in planned:
+                    edit = {"kind": "call", "place": place._asdict(), "to": spelled(new)}
+                    self.direct.setdefault(module, []).append(edit)
+
+    def _places_run(self, module: nn.Module) -> set[Place]:
+        seen = self._seen
+        origins = {x for number, x in seen.origins.items() if seen.call_of[number].module is module}
+        return {place for origin in origins if (place := redirecting.place_of(module, origin))}
 
     def _to_trace(self, call: Call) -> Call:
         """A shared child is traced into, so that its calls can differ."""
@@ -186,12 +215,16 @@ class _Planner:
         }
         kind, obstacle = type(module).__name__, ""
         origins = (seen.origins.get(number) for k in changed for number in seen.found[k].nodes)
-        names = {origin.code.co_name for origin in origins if origin} - {"forward"}
+        codes = {origin.code for origin in origins if origin}
+        names = {code.co_name for code in codes} - {"forward"}
+        names |= {k for k, x in vars(module).items() if getattr(x, "__code__", None) in codes}
+        # A method that runs forward's own layers and the same gate has its own copy of the site.
+        gates = {label for k in changed for label in seen.sites[k].spelling} & GATES
         inner = {self._owners[k].module for k in changed}
         names |= {name for name, child in module._modules.items() if child in inner}
         if any(other != first for other in others):
             obstacle = f"one {kind} is called several times, and its calls cannot be swapped apart"
-        elif entry := other_entry(module, names):
+        elif entry := other_entry(module, names) or other_entry(module, gates, beside_forward=True):
             obstacle = f"a call of {kind}.{entry} would still run the old activation"
         return _Trace(module, edit, changed, obstacle)
 

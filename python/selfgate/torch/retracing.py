@@ -67,9 +67,12 @@ def retrace(
     rewriting.install(module, recipe)
 
 
-def other_entry(module: nn.Module, names: Collection[str]) -> str | None:
+def other_entry(
+    module: nn.Module, names: Collection[str], beside_forward: bool = False
+) -> str | None:
     """A public method, such as `encode`, that runs layers and comes to one of these names. Called
-    by itself it would go around the traced `forward`."""
+    by itself it would go around the traced `forward`. With `beside_forward`, only the layers that
+    `forward` itself names count."""
     reads = {
         name: names_in(method)
         for owner in reversed(original_class(module).__mro__)
@@ -77,6 +80,8 @@ def other_entry(module: nn.Module, names: Collection[str]) -> str | None:
         if isinstance(method, FunctionType) and name != "forward" and not hasattr(nn.Module, name)
     }
     layers = {name for name, child in module.named_children() if not is_stateless(child)}
+    if beside_forward:
+        layers &= names_in(original_class(module).forward)
     for entry in (name for name in reads if not name.startswith("_")):
         reached = {entry}
         while more := {x for name in reached for x in reads.get(name, ())} - reached:

@@ -5,11 +5,13 @@ import random
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves, tree_map
@@ -36,7 +38,13 @@ _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    found = []
+    for leaf in tree_leaves(value):
+        if isinstance(leaf, Tensor):
+            found.append(leaf)
+        elif isinstance(leaf, Distribution) or is_dataclass(type(leaf)):
+            found += tensors_in(getattr(leaf, "__dict__", {}))
+    return found
 
 
 def arguments_of(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -113,8 +121,12 @@ def undisturbed(model: nn.Module, mode: Mode, keep_buffers: bool = True) -> Iter
         if keep_buffers and not (x.requires_grad or x.is_inference())
     ]
     values = [(x, x.detach().clone()) for x in model.buffers() if keep_buffers and not is_lazy(x)]
+    # Autograd refuses weights that were made under inference_mode.
+    gradients = mode.gradients and not any(
+        not is_lazy(x) and x.is_inference() for x in model.parameters()
+    )
     try:
-        with kept_random_state(model), torch.set_grad_enabled(mode.gradients):
+        with kept_random_state(model), torch.set_grad_enabled(gradients):
             if mode.training is not None:
                 set_training(model, mode.training)
             yield
@@ -125,6 +137,8 @@ def undisturbed(model: nn.Module, mode: Mode, keep_buffers: bool = True) -> Iter
             module.training = training
         values += [(x, value) for x, version, value in versions if x._version != version]
         for tensor, value in values:
+            if tensor.is_inference() and torch.equal(tensor, value):
+                continue
             if tensor.shape != value.shape:  # As in the observers of quantization.
                 tensor.data = value
             elif tensor.layout is not torch.strided or 0 not in tensor.stride():

@@ -1,6 +1,5 @@
 """`swap` for PyTorch models."""
 
-import copy
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -40,7 +39,7 @@ from selfgate.torch.running import (
     tensors_in,
     undisturbed,
 )
-from selfgate.torch.wrappers import is_yolo, network_of
+from selfgate.torch.wrappers import copy_of, is_yolo, network_of
 
 DISTILLATION_RATE = 1e-3  # At its peak.
 # Adam moves every weight by the whole rate at first, which would undo the repair.
@@ -84,7 +83,7 @@ class TorchSwapper(EagerSwapper[nn.Module]):
         return model
 
     def _copy(self) -> nn.Module:
-        model = copy.deepcopy(self._model)
+        model = copy_of(self._model)
         edits.unaccelerate(model)
         return model
 
@@ -120,7 +119,7 @@ class TorchSwapper(EagerSwapper[nn.Module]):
         return Lesson(seen.graph, seen.found, seen.shapes.values(), editables, teach, study)
 
     def distilled(self, model: nn.Module, steps: int) -> nn.Module:
-        model = copy.deepcopy(model)
+        model = copy_of(model)
         # A model that was loaded for inference is frozen whole.
         frozen = not any(each.requires_grad for each in model.parameters())
         trained = [
@@ -141,13 +140,14 @@ class TorchSwapper(EagerSwapper[nn.Module]):
                     run(self._model, batch, INFERENCE),
                     strict=True,
                 )
-                torch.stack(
-                    [
-                        (got - wanted).square().mean() / wanted.square().mean()
-                        for got, wanted in pairs
-                        if got.requires_grad
-                    ]
-                ).sum().backward()
+                losses = [
+                    (got - wanted).square().mean() / wanted.square().mean()
+                    for got, wanted in pairs
+                    if got.requires_grad
+                ]
+                if not losses:
+                    raise ValueError("distillation needs an output that has a gradient")
+                torch.stack(losses).sum().backward()
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
@@ -189,7 +189,8 @@ def swap(
 def _offer_distilled(
     swapper: TorchSwapper, outcome: Outcome[nn.Module], steps: int, budget: float | None
 ) -> None:
-    distilled = swapper.distilled(outcome.model, steps)
+    with torch.inference_mode(False):
+        distilled = swapper.distilled(outcome.model, steps)
     if budget is None:
         outcome.offer("distilled", distilled, swapper.measure(distilled, WHOLE))
         return

@@ -17,7 +17,7 @@ from selfgate.torch.tracing import writes
 # Beside the elementwise calls, these are known to write to nothing.
 _READERS = {
     "getattr", "getitem", "chunk", "split", "view", "reshape", "size", "transpose", "permute",
-    "contiguous", "clone", "linear", "matmul", *calls.CONVOLUTIONS,
+    "contiguous", "clone", "cat", "stack", "linear", "matmul", *calls.CONVOLUTIONS,
 }  # fmt: skip
 
 
