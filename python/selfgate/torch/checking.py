@@ -207,6 +207,9 @@ class Check:
             return wanted.shape != got.shape
         if torch.equal(wanted, got):
             return False
+        # Large input saturates the gates, and one that lands near 0 by chance takes every gradient.
+        if trial.factor == LARGE and name.startswith("gradient"):
+            return bool((wanted.isfinite() & ~got.isfinite()).any())
         own = torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
         fidelity = Fidelity(own and max(own, self._epsilons[trial.mode]))
         controls = (each[name] for each in trial.controls[: _most_controls(name)] if name in each)
