@@ -19,10 +19,10 @@ Tensor TensorOf(const Doubles& array) {
 }
 
 void Add(Fidelity& fidelity, const Doubles& reference, const Doubles& candidate,
-         const std::vector<Doubles>& controls, bool extreme) {
+         const std::vector<Doubles>& controls, bool extreme, bool large) {
   std::vector<Tensor> tensors(controls.size());
   std::ranges::transform(controls, tensors.begin(), TensorOf);
-  fidelity.Add(TensorOf(reference), TensorOf(candidate), tensors, extreme);
+  fidelity.Add(TensorOf(reference), TensorOf(candidate), tensors, extreme, large);
 }
 
 }  // namespace
@@ -36,10 +36,11 @@ void BindFidelity(nb::module_& module) {
   nb::class_<Fidelity>(module, "Fidelity")
       .def(nb::init<double>(), "epsilon"_a = 0x1p-23)
       .def("add", Add, "reference"_a, "candidate"_a, "controls"_a = std::vector<Doubles>(),
-           "extreme"_a = false,
+           "extreme"_a = false, "large"_a = false,
            Signature("add",
                      "self, reference: typing.Any, candidate: typing.Any, "
-                     "controls: Sequence[typing.Any] = (), extreme: bool = False"))
+                     "controls: Sequence[typing.Any] = (), extreme: bool = False, "
+                     "large: bool = False"))
       .def("add_mismatch", &Fidelity::AddMismatch)
       .def_prop_ro("verdict", [](const Fidelity& self) { return self.Judge().verdict; })
       .def_prop_ro("reason", [](const Fidelity& self) { return self.Judge().reason; })

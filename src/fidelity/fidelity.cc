@@ -41,7 +41,7 @@ void Fidelity::Spread::Add(const Tally& sample) {
 }
 
 Tally Fidelity::Compare(size_t index, Tensor reference, Tensor candidate,
-                        std::span<const Tensor> controls, bool extreme) {
+                        std::span<const Tensor> controls, bool extreme, bool large) {
   const double wanted = reference.values[index];
   const double got = candidate.values[index];
   const auto equals = [&](double x) {
@@ -72,8 +72,7 @@ Tally Fidelity::Compare(size_t index, Tensor reference, Tensor candidate,
     }
   } else if (equals(got)) {
     tally.compared = std::isnan(wanted) ? 0 : 1;
-  } else if (!extreme || (std::isfinite(wanted) && !is_borderline)) {
-    // On extreme input the reference may overflow, and a rewrite need not copy that.
+  } else if (!extreme || !(is_borderline || (large && !std::isfinite(wanted)))) {
     non_finite_ = Concat("it gives ", got, " in place of ", wanted);
     total_.error = total_.error_power = HUGE_VAL;
   }
@@ -81,7 +80,7 @@ Tally Fidelity::Compare(size_t index, Tensor reference, Tensor candidate,
 }
 
 void Fidelity::Add(Tensor reference, Tensor candidate, std::span<const Tensor> controls,
-                   bool extreme) {
+                   bool extreme, bool large) {
   std::vector<Tensor> alike;
   std::ranges::copy_if(controls, std::back_inserter(alike),
                        [&](Tensor control) { return HasShapeOf(control, reference); });
@@ -100,7 +99,8 @@ void Fidelity::Add(Tensor reference, Tensor candidate, std::span<const Tensor> c
   for (int64_t row = 0; row < std::ssize(reference.values) / shape.back(); ++row) {
     Tally of_row;
     for (int64_t k = 0; k < shape.back(); ++k) {
-      const Tally one = Compare(row * shape.back() + k, reference, candidate, alike, extreme);
+      const Tally one =
+          Compare(row * shape.back() + k, reference, candidate, alike, extreme, large);
       slices.back()[k % kMostChannels].Merge(one);
       of_row.Merge(one);
     }

@@ -30,9 +30,10 @@ class Fidelity {
   explicit Fidelity(double epsilon) : epsilon_(epsilon) {}
 
   // An extreme batch, such as zeros or large values, looks for a lost guard. It has a wider
-  // tolerance, and counts toward no figure but the verdict.
+  // tolerance, and counts toward no figure but the verdict. On a large one the reference may
+  // overflow, and a rewrite need not copy that.
   void Add(Tensor reference, Tensor candidate, std::span<const Tensor> controls = {},
-           bool extreme = false);
+           bool extreme = false, bool large = false);
 
   // For results that cannot be laid side by side, such as lists of different lengths.
   void AddMismatch(std::string how);
@@ -67,7 +68,7 @@ class Fidelity {
   };
 
   Tally Compare(size_t index, Tensor reference, Tensor candidate, std::span<const Tensor> controls,
-                bool extreme);
+                bool extreme, bool large);
   void AddLost(Tensor reference, Tensor candidate);
   void CountWinners(Tensor reference, Tensor candidate);
 

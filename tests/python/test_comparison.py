@@ -44,6 +44,7 @@ def test_scores_beside_boxes(kind, dtype, factor, last, model_path, out, rng):
         ("y = Mul(x, k)", [1] * 7 + [1e-9], [1] * 7 + [2e-9]),
         ("t = Tanh(x) y = Mul(t, k)", 1e-12, 0),
         ("l = Log(x) m = Mul(l, k) y = MatMul(m, w)", 1, 2),
+        ("a = Abs(x) n = Max(a, k) y = Div(x, n)", 1e-30, 0),
         ("a = Abs(x) n = Max(a, k) y = Div(x, n)", 1e-12, 0),
         ("a = Abs(x) n = Max(a, k) y = Log(n)", 1e-12, 1e-8),
         ("y = Min(x, k)", 1000, 1e9),
@@ -52,7 +53,12 @@ def test_scores_beside_boxes(kind, dtype, factor, last, model_path, out, rng):
 def test_what_noise_alone_would_miss(body, a, b, model_path, out):
     for path, k in ((model_path, a), (out, b)):
         write(path, body, **ROWS, k=k, mask=[0] * 7 + [-1e9], w=np.ones((8, 8)))
-    assert diff(model_path, out)["differences"]
+    assert diff(model_path, out)["differences"] and diff(out, model_path)["differences"]
+
+
+def test_a_rewrite_need_not_overflow_where_the_original_does(model_path, out):
+    write(model_path, "e = Exp(x) a = Add(e, one) t = Div(e, a) y = Mul(x, t)", one=1)
+    assert optimize(model_path, out)["written"] and "Exp" not in ops(out)
 
 
 def test_an_outlier_hides_no_other_sample(model_path, out, rng):

@@ -19,6 +19,7 @@ from selfgate.onnx.standins import Control, repeatable
 from selfgate.onnx.trial import Trial
 from selfgate.swapping import summary
 
+LARGE = 10  # An input this far out can make an exponential overflow.
 # For each feed, and over all the feeds.
 FEWEST_CONTROLS, MOST_CONTROLS, FEWEST_IN_ALL = 2, 16, 8
 
@@ -54,14 +55,14 @@ def _as_numbers(arrays: Sequence[Array]) -> list[Array]:
     return [np.asarray(each, np.float64, order="C") for each in arrays]
 
 
-def _add(fidelity: Fidelity, values: Sequence[Any], extreme: bool) -> None:
+def _add(fidelity: Fidelity, values: Sequence[Any], extreme: bool, large: bool) -> None:
     if _type_of(values[0]) != _type_of(values[1]):
         fidelity.add_mismatch(f"it is {_type_of(values[1])} in place of {_type_of(values[0])}")
         return
     alike = [_arrays_in(each) for each in values if _type_of(each) == _type_of(values[0])]
     for arrays in zip(*alike, strict=False):
         wanted, got, *controls = _as_numbers(arrays)
-        fidelity.add(wanted, got, controls, extreme)
+        fidelity.add(wanted, got, controls, extreme, large)
 
 
 def measure(
@@ -81,8 +82,14 @@ def measure(
                 fidelity.add_mismatch(f"only the first model runs on some input. {error}")
             continue
         runs += [run for control in controls for _, run in runs_of(control, [feed])]
+        large = extreme and any(
+            np.any(abs(x) > LARGE)
+            for value in feed.values()
+            for x in _arrays_in(value)
+            if x.dtype.kind not in "biu"
+        )
         for name, fidelity in fidelities.items():
-            _add(fidelity, [run[name] for run in runs], extreme)
+            _add(fidelity, [run[name] for run in runs], extreme, large)
     return fidelities
 
 

@@ -217,7 +217,7 @@ class Check:
             np.asarray(x.to("cpu", torch.float64).contiguous().numpy() + UNDERFLOW)
             for x in (wanted, got, *controls)
         )
-        fidelity.add(first, second, rest, trial.extreme)
+        fidelity.add(first, second, rest, trial.extreme, trial.factor == LARGE)
         return fidelity.verdict is Verdict.DIFFERENT
 
     def agrees(self, changed: Callable[[], AbstractContextManager[Any]]) -> bool:
