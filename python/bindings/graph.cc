@@ -151,7 +151,6 @@ void BindResults(nb::module_& module) {
       .def_ro("residual", &Site::residual)
       .def_ro("sealed", &Site::sealed)
       .def_ro("rounded", &Site::rounded)
-      .def_ro("exact", &Site::exact)
       .def_prop_ro("wrapped", &Site::IsWrapped);
   nb::class_<ResidualGate>(module, "ResidualGate")
       .def_ro("sum", &ResidualGate::sum)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import ml_dtypes
@@ -178,8 +179,12 @@ class _Gaps:
         return Verdict.NOT_COMPARED, "no input takes it, and it does not run when forced"
 
     def branches(self) -> Iterator[tuple[Branch, Verdict, str]]:
-        feeds = [*self._trial.extremes, *self._trial.feeds[:58]]
-        open_ones = dict.fromkeys(each for model in self._models for each in untaken(model, feeds))
+        trial = self._trial
+        open_ones = dict.fromkeys(
+            branch
+            for model in self._models
+            for branch in untaken(model, chain(trial.extremes, trial.feeds))
+        )
         behind = {branch: self._overlap.behind_branch(branch) for branch in open_ones}
         shared = sorted({name for names in behind.values() for name in names or ()})
         settled = self._inner(shared)[0] == Verdict.SAME

@@ -1,6 +1,5 @@
 """`save` and `load`: a swap and its weights in one file. `docs/keeping.md` gives the format."""
 
-import copy
 import io
 import os
 import pickle
@@ -18,7 +17,7 @@ from selfgate.torch.edits import Edit
 from selfgate.torch.outline import activation_of, outline
 from selfgate.torch.probing import unwrapped
 from selfgate.torch.tracing import TraceError
-from selfgate.torch.wrappers import is_yolo, network_of
+from selfgate.torch.wrappers import copy_of, is_yolo, network_of
 
 FORMAT, VERSION = "selfgate.swap", 1
 PARTS = {"edits": dict, "activations": dict, "classes": dict, "state_dict": dict}
@@ -196,11 +195,9 @@ def load(model: nn.Module, path: str | os.PathLike[str]) -> nn.Module:
     network = network_of(unwrapped(network_of(model)))
     content = _read(Path(path))
     # A rehearsal on a copy that shares the weights, so that a model that does not fit is untouched.
-    held = (x for module in network.modules() for x in vars(module).values())
-    pruned = (x for x in held if isinstance(x, Tensor))  # deepcopy refuses these.
-    shared = {id(x): x for x in (*network.parameters(), *network.buffers(), *pruned)}
+    shared = {id(x): x for x in (*network.parameters(), *network.buffers())}
     try:
-        rehearsal = _swap(copy.deepcopy(network, shared), content["edits"])
+        rehearsal = _swap(copy_of(network, shared), content["edits"])
         _check_weights(rehearsal, content["state_dict"])
         _check_activations(rehearsal, content)
     except ValueError as error:

@@ -45,14 +45,18 @@ def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
     return made
 
 
-def copy_of(model: nn.Module) -> nn.Module:
-    """As deepcopy, which refuses a pruned weight and leaves a lambda on the original's layers."""
+def copy_of(model: nn.Module, given: dict[int, Any] | None = None) -> nn.Module:
+    """As deepcopy, which refuses a pruned weight and leaves a lambda on the original's layers.
+
+    `given` has, by an object's id, what the copy gets in its place.
+    """
     held = [value for module in model.modules() for value in vars(module).values()]
     copies: dict[int, Any] = {
         id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf
     }
     if is_yolo(model):  # These hold threads, and are made again when needed.
         copies |= {id(vars(model).get(name)): None for name in ("predictor", "trainer", "metrics")}
+    copies |= given or {}
     made = copy.deepcopy(model, copies)
     for own in map(vars, made.modules()):
         own.update({k: _rebound(x, copies) for k, x in own.items() if type(x) is FunctionType})

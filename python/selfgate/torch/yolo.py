@@ -10,7 +10,7 @@ from torch import nn
 from selfgate.torch import edits, marking
 from selfgate.torch.outline import activation_of, outline
 from selfgate.torch.running import kept_random_state
-from selfgate.torch.wrappers import descends_from, is_yolo
+from selfgate.torch.wrappers import copy_of, descends_from, is_yolo
 
 REFUSAL = (
     "this model's YAML cannot describe its swap, so train() would bring back the old activations. "
@@ -104,7 +104,6 @@ def keep(model: nn.Module) -> None:
 
 def rewrapped(wrapper: Any, network: nn.Module) -> nn.Module:
     """A copy of the wrapper around another network."""
-    dropped = {id(vars(wrapper).get(name)): None for name in ("predictor", "trainer", "metrics")}
-    made = copy.deepcopy(wrapper, dropped | {id(wrapper.model): network})
+    made = copy_of(wrapper, {id(wrapper.model): network})
     adopt(made)
     return made
