@@ -109,7 +109,7 @@ Exposure Through(const Graph& graph, int id, Exposure own) {
       graph.AsLine(id) || node.op == Op::kMove || IsBound(node.op) || node.op == Op::kAbs ||
       node.op == Op::kBlend ||
       (node.op == Op::kActivation && !math::Activations::kSmooth[node.activation.kind]);
-  return keeps_small_values ? own : std::min(own, Exposure::kSeen);
+  return keeps_small_values || own == Exposure::kStepped ? own : std::min(own, Exposure::kSeen);
 }
 
 }  // namespace

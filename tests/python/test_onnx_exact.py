@@ -121,7 +121,16 @@ def test_the_originals_values(body, x, target, model_path, out):
 
 
 @pytest.mark.parametrize(
-    "step", ["y = Floor(c)", "i = Cast<to = 7>(c) y = Cast<to = 1>(i)", "y = Round(c)"]
+    "step",
+    [
+        "y = Floor(c)",
+        "i = Cast<to = 7>(c) y = Cast<to = 1>(i)",
+        "y = Round(c)",
+        "p, q = Split<num_outputs = 2>(c) j = Concat<axis = 0>(p, q) y = Floor(j)",
+        "z = Sub(x, x) j = Add(c, z) y = Floor(j)",
+        """yes = Constant<value = bool {1}>() y = If(yes) <then_branch = t () => (float[N] p) {
+            p = Floor(c) }, else_branch = e () => (float[N] q) { q = Neg(c) }>""",
+    ],
 )
 def test_whole_numbers_stay_on_their_side_of_a_step(step, model_path, out):
     body = f"a = Sub(x, low) b = Div(a, span) m = Mul(b, bins) c = Abs(m) {step}"

@@ -14,7 +14,7 @@ from selfgate._core.adapters import Graph, Op
 from selfgate.npy import Array
 from selfgate.onnx.files import Model
 from selfgate.onnx.layers import Layer
-from selfgate.onnx.protos import attributes_of, op_of, reads, shape_of, subgraphs_of
+from selfgate.onnx.protos import all_graphs, attributes_of, op_of, reads, shape_of, subgraphs_of
 
 EPSILONS: dict[int, float] = {
     kind: float(ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(kind)).eps)
@@ -49,6 +49,10 @@ NORMS = {
 }
 BLENDS = {"Concat", "Resize", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
 STEPS = {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "ThresholdedRelu"}
+MAY_STEP = {
+    *STEPS, "Cast", "CastLike", "QuantizeLinear", "Less", "LessOrEqual", "Greater",
+    "GreaterOrEqual",
+}  # fmt: skip
 LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # A weight that several layers share is copied before it changes, up to this many elements.
 MOST_COPIED = 1 << 18
@@ -93,6 +97,7 @@ class Scope:
             self._translate(index, node)
             if node.attribute and subgraphs_of(node):
                 self.escaping.update(reads(node))
+                self._note_inner_steps(node)
         for name in self.escaping & self._numbers.keys():
             self.graph.mark_escaping(self._numbers[name])
         self.sites = self.graph.find_sites()
@@ -115,6 +120,14 @@ class Scope:
             declared = self.types[name].type.tensor_type.elem_type if name in self.types else 0
             self._dtypes[name] = self.tensors[name].data_type if name in self.tensors else declared
         return self._dtypes[name]
+
+    def _note_inner_steps(self, node: NodeProto) -> None:
+        """The analysis sees one graph at a time, so any step in a subgraph counts for all that the
+        subgraph reads."""
+        graphs = (each for inner in subgraphs_of(node) for each in all_graphs(inner))
+        if any(each.op_type in MAY_STEP for graph in graphs for each in graph.node):
+            read = [self._numbers[name] for name in reads(node) if name in self._numbers]
+            self.graph.add(Op.STEP, read)
 
     def _number(self, name: str) -> int:
         if name not in self._numbers:
@@ -149,7 +162,9 @@ class Scope:
             kind = Op.STEP if steps else Op.BLEND if op in BLENDS else Op.OPAQUE
             number = self.graph.add(kind, sources, op, made)
         for name in outputs:
-            own = number if len(outputs) == 1 else self.graph.add(Op.OPAQUE, [number])
+            own = number
+            if len(outputs) > 1:
+                own = self.graph.add(Op.OPAQUE, [number], "", EPSILONS.get(self.dtype(name), 0))
             self._numbers[name], self.name_of[own], self.index_of[own] = own, name, index
 
     def _becomes_constant(self, op: str, node: NodeProto) -> bool:
